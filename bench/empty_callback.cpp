@@ -1,7 +1,7 @@
 // RecordFunction callbacks that do nothing, or only read the counter: the floors for any profiler of
 // operators.
-#include "interpose/foreign.hpp"
-#include "interpose/torch/library.hpp"
+#include "interpose/host/foreign.hpp"
+#include "interpose/sources/torch/libtorch.hpp"
 #include "wire/processor.hpp"
 
 namespace torch = kerntap::interpose::torch;

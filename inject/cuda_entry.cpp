@@ -4,9 +4,9 @@
 
 #include <tuple>
 
-#include "interpose/cupti/activity.hpp"
-#include "interpose/runtime/call_table.hpp"
-#include "interpose/runtime/wrapper.hpp"
+#include "interpose/sources/cuda/call_table.hpp"
+#include "interpose/sources/cuda/cupti/activity.hpp"
+#include "interpose/sources/cuda/wrappers/wrapper.hpp"
 
 using namespace kerntap::interpose;
 

@@ -6,9 +6,9 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "interpose/cupti/activity.hpp"
-#include "interpose/nvtx/injection.hpp"
-#include "interpose/session.hpp"
+#include "interpose/core/session.hpp"
+#include "interpose/sources/cuda/cupti/activity.hpp"
+#include "interpose/sources/nvtx/injection.hpp"
 #include "interpose/stacks/modules.hpp"
 
 using namespace kerntap::interpose;

@@ -1,8 +1,8 @@
 // The functions of PyTorch that the shim stands in front of, under their mangled names.
-#include "interpose/torch/gloo.hpp"
-#include "interpose/torch/memory.hpp"
-#include "interpose/torch/original.hpp"
-#include "interpose/torch/source.hpp"
+#include "interpose/sources/torch/attachment.hpp"
+#include "interpose/sources/torch/gloo.hpp"
+#include "interpose/sources/torch/memory.hpp"
+#include "interpose/sources/torch/original.hpp"
 
 namespace torch = kerntap::interpose::torch;
 

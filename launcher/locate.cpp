@@ -8,8 +8,8 @@
 #include <sstream>
 #include <vector>
 
+#include "replay/symbols/elf_file.hpp"
 #include "support/error.hpp"
-#include "trace/symbols/elf_file.hpp"
 
 namespace kerntap::launcher {
 namespace {

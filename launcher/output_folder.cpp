@@ -9,7 +9,7 @@
 
 #include "support/error.hpp"
 #include "wire/job.hpp"
-#include "wire/recording.hpp"
+#include "wire/recording_format.hpp"
 
 namespace kerntap::launcher {
 namespace {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "analysis/changes.hpp"
-#include "analysis/summary.hpp"
-#include "command_line.hpp"
+#include "analysis/compare/changes.hpp"
+#include "analysis/summary/summary.hpp"
+#include "file_arguments.hpp"
 #include "formats/trace_files.hpp"
 
 namespace kerntap::launcher {

@@ -10,7 +10,7 @@
 #include <array>
 
 #include "collect/procfs.hpp"
-#include "descriptors.hpp"
+#include "inherited_descriptors.hpp"
 #include "support/error.hpp"
 
 namespace kerntap::launcher {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "wire/area.hpp"
-#include "wire/recording.hpp"
+#include "wire/recording_format.hpp"
 
 namespace kerntap::collect {
 

@@ -2,7 +2,7 @@
 // them.
 #pragma once
 
-#include "wire/recording.hpp"
+#include "wire/recording_format.hpp"
 
 namespace kerntap::collect {
 

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "collect/captures.hpp"
 #include "collect/closing_message.hpp"
 #include "collect/procfs.hpp"
+#include "collect/requested_cycles.hpp"
 #include "support/error.hpp"
 #include "support/fields.hpp"
 #include "support/say.hpp"

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "collect/run.hpp"
+#include "collect/whole_run.hpp"
 #include "support/descriptor.hpp"
 
 namespace kerntap::collect {

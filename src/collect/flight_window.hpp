@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <set>
 
-#include "collect/segment.hpp"
+#include "collect/stored_segment.hpp"
 
 namespace kerntap::collect {
 

@@ -6,8 +6,8 @@
 
 #include "collect/chunk_reader.hpp"
 #include "collect/flight_window.hpp"
-#include "collect/segment.hpp"
 #include "collect/shared_area.hpp"
+#include "collect/stored_segment.hpp"
 
 namespace kerntap::collect {
 

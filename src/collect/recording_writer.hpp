@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "wire/recording.hpp"
+#include "wire/recording_format.hpp"
 
 namespace kerntap::collect {
 

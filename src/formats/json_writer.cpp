@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <set>
 
-#include "formats/output.hpp"
+#include "formats/output_file.hpp"
 #include "formats/spellings.hpp"
 #include "formats/writers.hpp"
 #include "support/text.hpp"

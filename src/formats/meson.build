@@ -3,7 +3,7 @@ formats = declare_dependency(
   link_with: static_library('formats',
     'json_reader.cpp',
     'json_writer.cpp',
-    'output.cpp',
+    'output_file.cpp',
     'perfetto_reader.cpp',
     'perfetto_writer.cpp',
     'tables_writer.cpp',

@@ -8,7 +8,7 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "formats/output.hpp"
+#include "formats/output_file.hpp"
 #include "formats/perfetto_notes.hpp"
 #include "formats/spellings.hpp"
 #include "formats/writers.hpp"

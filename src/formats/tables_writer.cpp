@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "formats/output.hpp"
+#include "formats/output_file.hpp"
 #include "formats/spellings.hpp"
 #include "support/error.hpp"
 #include "support/json_text.hpp"

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "trace/definitions.hpp"
+#include "replay/definitions.hpp"
 
 namespace kerntap::trace {
 

@@ -2,6 +2,6 @@
 wire = declare_dependency(include_directories: src_include)
 
 recording = declare_dependency(
-  link_with: static_library('recording', 'recording.cpp', dependencies: [wire, support]),
+  link_with: static_library('recording', 'recording_format.cpp', dependencies: [wire, support]),
   dependencies: [wire, support],
 )

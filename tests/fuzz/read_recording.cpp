@@ -3,9 +3,9 @@
 
 #include <cstdlib>
 
+#include "replay/replay.hpp"
 #include "support/error.hpp"
 #include "support/files.hpp"
-#include "trace/replay.hpp"
 
 using namespace kerntap;
 

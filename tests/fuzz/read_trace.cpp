@@ -5,9 +5,9 @@
 
 #include <cstdlib>
 
-#include "analysis/baseline.hpp"
-#include "analysis/gate.hpp"
-#include "analysis/report.hpp"
+#include "analysis/compare/baseline.hpp"
+#include "analysis/compare/gate.hpp"
+#include "analysis/render/renderings.hpp"
 #include "formats/readers.hpp"
 #include "formats/writers.hpp"
 #include "support/files.hpp"

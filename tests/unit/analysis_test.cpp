@@ -5,8 +5,8 @@
 #include <fstream>
 #include <random>
 
-#include "analysis/names.hpp"
-#include "analysis/overview.hpp"
+#include "analysis/summary/overview.hpp"
+#include "analysis/walk/names.hpp"
 #include "formats/readers.hpp"
 #include "formats/writers.hpp"
 #include "support/json_stream.hpp"

@@ -2,7 +2,7 @@
 #include <sstream>
 
 #include "formats/readers.hpp"
-#include "interpose/arguments.hpp"
+#include "interpose/writer/arguments.hpp"
 #include "tests/unit/catch.hpp"
 #include "trace/occupancy.hpp"
 #include "wire/clock_pair.hpp"

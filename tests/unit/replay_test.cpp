@@ -1,16 +1,16 @@
-#include "trace/replay.hpp"
+#include "replay/replay.hpp"
 
 #include <iterator>
 #include <random>
 
-#include "interpose/arguments.hpp"
+#include "interpose/writer/arguments.hpp"
+#include "replay/definitions.hpp"
+#include "replay/spill_table.hpp"
+#include "replay/tick_converter.hpp"
 #include "support/error.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/scratch.hpp"
-#include "trace/definitions.hpp"
 #include "trace/rows.hpp"
-#include "trace/spill_table.hpp"
-#include "trace/timeline.hpp"
 
 using namespace kerntap;
 

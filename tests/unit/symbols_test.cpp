@@ -4,11 +4,11 @@
 #include <filesystem>
 
 #include "launcher/locate.hpp"
+#include "replay/call_stack.hpp"
+#include "replay/symbols/elf_file.hpp"
+#include "replay/symbols/symbolizer.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/scratch.hpp"
-#include "trace/call_stack.hpp"
-#include "trace/symbols/elf_file.hpp"
-#include "trace/symbols/symbolizer.hpp"
 
 using namespace kerntap::trace;
 namespace fs = std::filesystem;

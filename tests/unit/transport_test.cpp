@@ -6,11 +6,11 @@
 #include <thread>
 
 #include "collect/chunk_reader.hpp"
-#include "interpose/manners.hpp"
-#include "interpose/steps.hpp"
-#include "interpose/stream.hpp"
+#include "interpose/core/schedule.hpp"
+#include "interpose/host/manners.hpp"
+#include "interpose/writer/stream.hpp"
+#include "replay/definitions.hpp"
 #include "tests/unit/catch.hpp"
-#include "trace/definitions.hpp"
 
 using namespace kerntap;
 using Scope = collect::ChunkReader::Scope;

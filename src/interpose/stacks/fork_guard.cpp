@@ -2,9 +2,9 @@
 
 #include <link.h>
 
-#include "interpose/loader.hpp"
-#include "interpose/manners.hpp"
-#include "interpose/session.hpp"
+#include "interpose/core/session.hpp"
+#include "interpose/host/loader.hpp"
+#include "interpose/host/manners.hpp"
 
 namespace kerntap::interpose::stacks {
 namespace {

@@ -2,7 +2,7 @@
 // in the middle of an unwind would leave the child unable to unwind, dlopen or throw.
 #pragma once
 
-#include "interpose/thread_state.hpp"
+#include "interpose/writer/thread_state.hpp"
 
 namespace kerntap::interpose::stacks {
 

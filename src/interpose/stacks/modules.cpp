@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <climits>
 
-#include "interpose/manners.hpp"
+#include "interpose/host/manners.hpp"
 
 // NOLINTBEGIN(performance-no-int-to-ptr): ELF tables hold addresses as integers.
 namespace kerntap::interpose::stacks {

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "interpose/stream.hpp"
+#include "interpose/writer/stream.hpp"
 
 namespace kerntap::interpose::stacks {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "interpose/manners.hpp"
+#include "interpose/host/manners.hpp"
 
 namespace kerntap::interpose::stacks {
 namespace {

@@ -12,8 +12,8 @@
 #include <array>
 #include <span>
 
-#include "interpose/hash.hpp"
 #include "interpose/stacks/frame_rule.hpp"
+#include "interpose/writer/hash.hpp"
 
 namespace kerntap::interpose::stacks {
 

@@ -11,10 +11,10 @@
 
 #include <span>
 
-#include "interpose/launch_context.hpp"
-#include "interpose/loader.hpp"
-#include "interpose/manners.hpp"
-#include "interpose/session.hpp"
+#include "interpose/core/session.hpp"
+#include "interpose/host/launch_context.hpp"
+#include "interpose/host/loader.hpp"
+#include "interpose/host/manners.hpp"
 
 namespace kerntap::interpose::stacks {
 namespace {

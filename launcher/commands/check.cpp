@@ -1,0 +1,203 @@
+#include <fmt/format.h>
+#include <regex.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include "analysis/compare/baseline.hpp"
+#include "analysis/compare/gate.hpp"
+#include "reading.hpp"
+#include "support/error.hpp"
+#include "support/files.hpp"
+#include "support/text.hpp"
+
+namespace kerntap::launcher {
+namespace {
+
+namespace fs = std::filesystem;
+using analysis::Profile;
+
+constexpr std::string_view kUsage = R"(Examples:
+  kerntap check --baseline perf.json --update --runs 5 -- python train.py    write the baseline
+  kerntap check --baseline perf.json -- python train.py                      run, and judge
+  kerntap check --baseline perf.json --junit perf.xml out/                   judge traces
+
+Usage: kerntap check --baseline FILE [OPTIONS] (PATH... | -- [RUN OPTIONS] PROGRAM [ARGS...])
+Exits 0 if nothing regressed, 1 if something did, and 2 if there is nothing sound to judge.
+)";
+
+// The regular expressions given for one flag.
+class Patterns {
+ public:
+  Patterns(const CommandLine& line, const std::string& flag) {
+    for (const std::string& text : line.all(flag)) {
+      regex_t pattern;
+      if (::regcomp(&pattern, text.c_str(), REG_EXTENDED | REG_NOSUB) != 0) {
+        line.reject(fmt::format("--{} needs a regular expression, not '{}'", flag, text));
+      }
+      patterns_.emplace_back(new regex_t(pattern));
+    }
+  }
+
+  [[nodiscard]] bool empty() const { return patterns_.empty(); }
+  [[nodiscard]] bool match(const std::string& name) const {
+    return std::ranges::any_of(patterns_, [&](const auto& pattern) {
+      return ::regexec(pattern.get(), name.c_str(), 0, nullptr, 0) == 0;
+    });
+  }
+
+ private:
+  struct Free {
+    void operator()(regex_t* pattern) const {
+      ::regfree(pattern);
+      delete pattern;
+    }
+  };
+  std::vector<std::unique_ptr<regex_t, Free>> patterns_;
+};
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder() : path_(scratch_folder() / "kerntap-check-XXXXXX") {
+    if (::mkdtemp(path_.data()) == nullptr)
+      throw system_failure("cannot make a folder in " + scratch_folder().string());
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
+bool looks_like_a_program(const fs::path& word) {
+  std::error_code unknown;
+  if (word.has_extension() && word.extension() != ".py" && word.extension() != ".sh") return false;
+  if (!fs::exists(word, unknown)) return !word.has_parent_path();
+  return fs::is_regular_file(word, unknown) && ::access(word.c_str(), X_OK) == 0;
+}
+
+// With `keep_stdout`, the program's output goes to standard error, so that ours stays valid JSON.
+void record(const Arguments& program, const std::string& folder, bool keep_stdout) {
+  Arguments words = {
+      fs::read_symlink("/proc/self/exe"), "run", "--quiet", "--format", "json", "--output", folder};
+  words.insert(words.end(), program.begin(), program.end());
+  std::vector<char*> pointers;
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  if (keep_stdout) ::posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+  pid_t child = 0;
+  const int failure = ::posix_spawn(&child, pointers.front(), &actions, nullptr, pointers.data(), environ);
+  ::posix_spawn_file_actions_destroy(&actions);
+  if (failure != 0) throw system_failure("cannot start " + words.front(), failure);
+  int status = 0;
+  if (TEMP_FAILURE_RETRY(::waitpid(child, &status, 0)) < 0)
+    throw system_failure("cannot wait for the program");
+  if (WIFSIGNALED(status)) throw Error(fmt::format("the program was killed by signal {}", WTERMSIG(status)));
+  if (status != 0) throw Error(fmt::format("the program failed with status {}", WEXITSTATUS(status)));
+  if (std::error_code missing; fs::is_empty(folder, missing) || missing)
+    throw Error("the program recorded nothing");
+}
+
+Profile measure(const CommandLine& line, const Arguments& program, const std::optional<std::string>& step) {
+  std::vector<std::string> paths = line.operands();
+  std::optional<TemporaryFolder> temporary;
+  if (!program.empty()) {
+    const fs::path root = line.has("output") ? *line.text("output") : temporary.emplace().path();
+    for (std::size_t number = 1; paths.size() < line.count("runs", 1); ++number) {
+      const fs::path folder = root / fmt::format("run-{}", number);
+      if (std::error_code unknown; fs::exists(folder, unknown)) continue;  // an earlier check's
+      record(program, paths.emplace_back(folder), line.has("json"));
+    }
+  }
+  const Reading reading = read_runs(paths, {.samples = true, .step_name = step});
+  print_warnings(reading.warnings);
+  if (reading.runs.size() > paths.size())
+    print_warnings({fmt::format("found {} runs, which are pooled", reading.runs.size())});
+  for (const analysis::Summary& run : reading.runs) require_sound(run);
+  Profile profile = gated(make_profile(reading.runs));
+  if (profile.metrics.empty())
+    throw Error("the traces hold no kernel, launch, copy, operator or range to judge");
+  profile.step_name = step;
+  return profile;
+}
+
+int update(const CommandLine& line, const Arguments& program, const fs::path& path) {
+  if (std::error_code unknown; fs::is_regular_file(path, unknown) && !fs::is_empty(path, unknown)) {
+    analysis::require_baseline(path);
+  }
+  const Profile profile = measure(line, program, line.text(kStepFlag.name));
+  if (!line.has("counts-only")) print_warnings(loose_kernels(profile));
+  save_file(path, baseline_text(profile));
+  print_result(fmt::format("Wrote {}: {} from {}\n", printable(path.string()),
+                           counted(profile.metrics.size(), "metric"), counted(profile.runs, "run")));
+  return 0;
+}
+
+void save_reports(const CommandLine& line, const analysis::Verdict& verdict) {
+  if (const auto path = line.text("junit")) save_file(*path, verdict.junit());
+  if (const auto path = line.text("markdown")) save_file(*path, verdict.markdown());
+  if (line.has("json")) print_result(verdict.json());
+}
+
+}  // namespace
+
+int check_command(const Arguments& arguments) {
+  const auto dashes = std::ranges::find(arguments, "--");
+  const Arguments program(dashes == arguments.end() ? dashes : dashes + 1, arguments.end());
+  const CommandLine line("check", kUsage,
+                         {{"baseline", "FILE", "The baseline, a JSON file to commit"},
+                          {"update", nullptr, "Write the baseline instead of judging"},
+                          {"runs", "N", "Run the program N times and pool the runs (1)"},
+                          {"output,o", "DIR", "Keep the program's traces there"},
+                          kStepFlag,
+                          kThresholdFlag,
+                          kHostThresholdFlag,
+                          kCountThresholdFlag,
+                          {"counts-only", nullptr, "Do not judge times"},
+                          {"only", "REGEX", "Judge only the names that match; may be repeated"},
+                          {"ignore", "REGEX", "Leave out the names that match; may be repeated"},
+                          {"junit", "FILE", "Also write the verdict as JUnit XML"},
+                          {"markdown", "FILE", "Also write the verdict as Markdown"},
+                          {"json", nullptr, "Print the verdict as JSON"}},
+                         {arguments.begin(), dashes});
+  if (line.asked_for_help()) return 0;
+  const auto path = line.text("baseline");
+  if (!path) line.reject("--baseline FILE is needed");
+  if (line.operands().empty() == program.empty()) line.reject("give either traces, or a program after --");
+  if (program.empty() && (line.has("runs") || line.has("output")))
+    line.reject("--runs and --output need a program after --");
+  if (program.empty() && looks_like_a_program(line.operands().front()))
+    line.reject(line.operands().front() + " is not a trace or a folder: to run a program, put -- before it");
+  const Patterns only(line, "only");
+  const Patterns ignored(line, "ignore");
+  const analysis::GateOptions options{
+      thresholds_from(line), line.has("counts-only"),
+      [&](const std::string& name) { return (only.empty() || only.match(name)) && !ignored.match(name); }};
+  if (line.has("update")) return update(line, program, *path);
+
+  analysis::Verdict verdict;
+  try {
+    if (std::error_code unknown; !fs::exists(*path, unknown))
+      throw Error(*path + " does not exist: write it with --update");
+    Profile baseline = analysis::read_baseline(*path);
+    const auto step = line.has(kStepFlag.name) ? line.text(kStepFlag.name) : baseline.step_name;
+    verdict = judge(std::move(baseline), measure(line, program, step), options);
+  } catch (const Error& error) {
+    verdict.error = error.what();
+    save_reports(line, verdict);
+    throw;
+  }
+  save_reports(line, verdict);
+  if (!line.has("json")) print_result(verdict.text());
+  return verdict.failures() == 0 ? 0 : 1;
+}
+
+}  // namespace kerntap::launcher

@@ -1,0 +1,108 @@
+#include "analysis/render/renderings.hpp"
+
+#include <fmt/format.h>
+
+#include "reading.hpp"
+#include "support/error.hpp"
+#include "support/files.hpp"
+#include "support/text.hpp"
+
+namespace kerntap::launcher {
+namespace {
+
+using analysis::Summary;
+
+constexpr std::string_view kUsage = R"(Examples:
+  kerntap report out/                       where the time went, and what to fix
+  kerntap report out/ --html report.html    the same with a flame graph, as one page
+  kerntap report model.pt.trace.json.gz     a trace of torch.profiler's
+
+Usage: kerntap report PATH... [OPTIONS]
+Summarises traces, and folders of them, over all their cycles and ranks.
+)";
+
+const std::string& run_id(const Summary& run) { return run.traces.front().info.run; }
+
+std::string list_runs(const std::vector<Summary>& runs) {
+  std::vector<std::string> lines;
+  for (const Summary& run : runs) {
+    const std::vector<std::string>& command = run.traces.front().info.command;
+    lines.push_back(printable(fmt::format("{} ({})", run_id(run), fmt::join(command, " "))));
+  }
+  return fmt::to_string(fmt::join(lines, ", "));
+}
+
+Summary choose_run(Reading& reading, const CommandLine& line) {
+  std::vector<Summary>& runs = reading.runs;
+  if (const auto wanted = line.text("run")) {
+    const auto found = std::ranges::find(runs, *wanted, run_id);
+    if (found == runs.end() && run_id(runs.front()).empty())
+      throw Error("--run is for kerntap's own traces, which name their run: name this run's files instead");
+    if (found == runs.end())
+      throw Error(fmt::format("no trace is of run {}; the runs are {}", *wanted, list_runs(runs)));
+    return std::move(*found);
+  }
+  if (runs.size() == 1) return std::move(runs.front());
+  const bool all_named = std::ranges::none_of(runs, [](const Summary& run) { return run_id(run).empty(); });
+  if (all_named && line.operands().size() == 1 && !line.has("merge-runs")) {
+    throw Error(
+        fmt::format("{} holds {} runs: {}. Choose one with --run ID, or add them up with --merge-runs",
+                    line.operands().front(), runs.size(), list_runs(runs)));
+  }
+  reading.warnings.push_back(fmt::format("these figures add up {} runs or more, such as those of {} and {}",
+                                         runs.size(), runs[0].traces.front().path,
+                                         runs[1].traces.front().path));
+  Summary all;
+  for (Summary& run : runs) all.merge(std::move(run));
+  all.collectives = {};  // ranks of different runs never waited for each other
+  return all;
+}
+
+}  // namespace
+
+int report_command(const Arguments& arguments) {
+  const CommandLine line("report", kUsage,
+                         {{"json", nullptr, "Print every figure as JSON"},
+                          {"folded", nullptr, "Print folded stacks, in nanoseconds, for flame graph tools"},
+                          {"html", "FILE", "Write a page that works offline"},
+                          {"by-shape", nullptr, "Also list operators by the shapes of their inputs"},
+                          kStepFlag,
+                          kTopFlag,
+                          {"run", "ID", "Of a folder with several runs, take this one"},
+                          {"merge-runs", nullptr, "Add up all the runs in a folder"}},
+                         arguments);
+  if (line.asked_for_help()) return 0;
+  if (line.operands().empty()) line.reject("name a trace, or a folder of traces");
+  if (line.has("json") && line.has("folded"))
+    line.reject("--json and --folded both print to standard output: choose one");
+  const std::size_t rows = line.count(kTopFlag.name, kTopRows);
+  const auto page = line.text("html");
+  if (page && (page->ends_with(".json") || page->ends_with(".gz"))) {
+    line.reject(fmt::format("--html needs the name of the page to write, and {} looks like a trace", *page));
+  }
+
+  const analysis::Request request{.shapes = line.has("by-shape"),
+                                  .flame = page || line.has("folded"),
+                                  .step_name = line.text(kStepFlag.name)};
+  Reading reading = read_runs(line.operands(), request);
+  const Summary summary = choose_run(reading, line);
+  std::vector<std::string> warnings = std::move(reading.warnings);
+  std::ranges::move(summary.warnings(), std::back_inserter(warnings));
+  if (request.shapes && summary.totals.by_shape.empty())
+    warnings.emplace_back("no shapes were recorded: record with --shapes");
+  print_warnings(warnings);
+
+  if (page) save_file(*page, html_report(summary, warnings));
+  if (line.has("json")) {
+    print_result(json_report(summary, warnings));
+  } else if (line.has("folded")) {
+    print_result(summary.flame.folded());
+  } else if (page) {
+    print_result(fmt::format("Wrote {}\n", printable(*page)));
+  } else {
+    print_result(text_report(summary, rows));
+  }
+  return 0;
+}
+
+}  // namespace kerntap::launcher

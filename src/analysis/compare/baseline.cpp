@@ -1,0 +1,178 @@
+#include "analysis/compare/baseline.hpp"
+
+#include <cmath>
+
+#include "analysis/compare/changes.hpp"
+#include "support/json_stream.hpp"
+#include "support/json_text.hpp"
+
+namespace kerntap::analysis {
+namespace {
+
+constexpr std::string_view kVersionKey = "kerntap_baseline";
+constexpr int kVersion = 1;
+constexpr double kLargestNumber = 1e15;
+
+// No exponent and no ".0", which reviewers stumble over.
+std::string plain(double number) {
+  return number == std::floor(number) ? fmt::format("{:.0f}", number) : fmt::to_string(number);
+}
+
+JsonObject metric_json(const std::pair<const MetricKey, Metric>& entry) {
+  const auto& [key, metric] = entry;
+  const Counts& counts = metric.counts;
+  JsonObject object;
+  object.add("kind", measure_name(key.measure)).add("per", key.unit == Unit::Step ? "step" : "cycle");
+  object.raw("count", plain(counts.mean));
+  if (counts.low_median != counts.mean) object.raw("low_median", plain(counts.low_median));
+  if (counts.high_median != counts.mean) object.raw("high_median", plain(counts.high_median));
+  if (counts.most != counts.mean) object.raw("most", plain(counts.most));
+  if (metric.ns > 0) {
+    object.time("time_us", std::llround(metric.ns));
+    object.raw("noise", fmt::format("{:.4f}", std::hypot(metric.error, metric.spread)));
+  }
+  object.add("name", key.name);
+  if (metric.places.empty()) return object;
+  return object.list("sites", metric.places, [](const auto& site) {
+    return JsonObject()
+        .add("at", site.first.source)
+        .add("in", site.first.function)
+        .raw("count", plain(site.second.count));
+  });
+}
+
+class BaselineReader {
+ public:
+  explicit BaselineReader(const std::filesystem::path& path) : json_(path) {}
+
+  Profile read() {
+    if (json_.peek() != '{') throw not_a_baseline();
+    bool versioned = false;
+    json_.members([&](const std::string& key) {
+      if (key == kVersionKey) {
+        if (number() != kVersion)
+          throw json_.failure("written by another version of kerntap: upgrade, or use --update");
+        versioned = true;
+      } else if (key == "runs" || key == "ranks") {
+        (key == "runs" ? profile_.runs : profile_.ranks) = static_cast<std::size_t>(number());
+      } else if (key == "steps" || key == "cycles") {
+        (key == "steps" ? profile_.steps : profile_.cycles) = static_cast<std::int64_t>(number(-1));
+      } else if (key == "step") {
+        profile_.step_name = json_.value().text;
+      } else if (key == "gpus") {
+        json_.elements([this] { profile_.gpus.emplace(json_.value().text); });
+      } else if (key == "metrics") {
+        json_.elements([this] { read_metric(); });
+      } else {
+        throw versioned ? unknown(key) : not_a_baseline();
+      }
+    });
+    json_.expect_end();
+    if (!versioned) throw not_a_baseline();
+    return std::move(profile_);
+  }
+
+ private:
+  [[nodiscard]] Error not_a_baseline() const {
+    return json_.failure("not a baseline; `kerntap check --update` writes one");
+  }
+
+  [[nodiscard]] Error unknown(std::string_view word) const {
+    return json_.failure(fmt::format("\"{}\" has no meaning here", printable(word)));
+  }
+
+  double number(double least = 0) {
+    const auto number = json_.value().number();
+    if (number && *number >= least && *number <= kLargestNumber) return *number;
+    throw json_.failure(fmt::format("expected a number from {} to {}", least, kLargestNumber));
+  }
+
+  Measure measure() {
+    const std::string_view word = json_.value().text;
+    for (int measure = 0; measure < static_cast<int>(Measure::Site); ++measure) {
+      if (word == measure_name(static_cast<Measure>(measure))) return static_cast<Measure>(measure);
+    }
+    throw unknown(word);
+  }
+
+  void read_metric() {
+    MetricKey key;
+    Metric metric;
+    std::map<std::string, double> numbers;
+    std::set<std::string> missing = {"kind", "per", "name", "count"};
+    json_.members([&](const std::string& member) {
+      missing.erase(member);
+      if (member == "kind") {
+        key.measure = measure();
+      } else if (member == "per") {
+        const std::string_view unit = json_.value().text;
+        if (unit != "step" && unit != "cycle") throw unknown(unit);
+        key.unit = unit == "step" ? Unit::Step : Unit::Cycle;
+      } else if (member == "name") {
+        key.name = json_.value().text;
+      } else if (member == "sites") {
+        json_.elements([&] { read_site(metric); });
+      } else {
+        numbers[member] = number();
+      }
+    });
+    if (!missing.empty()) throw json_.failure(fmt::format("a metric has no \"{}\"", *missing.begin()));
+    const auto take = [&](const char* name, double otherwise) {
+      const auto node = numbers.extract(name);
+      return node ? node.mapped() : otherwise;
+    };
+    const double count = take("count", 0);
+    metric.counts = {count, take("low_median", count), take("high_median", count), take("most", count)};
+    metric.ns = take("time_us", 0) * 1000;
+    metric.spread = take("noise", 0);
+    if (!numbers.empty()) throw unknown(numbers.begin()->first);
+    if (!profile_.metrics.emplace(key, metric).second)
+      throw json_.failure(printable(key.name) + " is listed twice");
+  }
+
+  void read_site(Metric& metric) {
+    Place place;
+    double count = 0;
+    json_.members([&](const std::string& member) {
+      if (member == "count") {
+        count = number();
+      } else if (member == "at" || member == "in") {
+        (member == "at" ? place.source : place.function) = json_.value().text;
+      } else {
+        throw unknown(member);
+      }
+    });
+    metric.places[place].count += count;
+  }
+
+  JsonStream json_;
+  Profile profile_;
+};
+
+}  // namespace
+
+std::string baseline_text(const Profile& profile) {
+  JsonObject document = JsonObject::document();
+  document.add(kVersionKey, kVersion);
+  if (profile.step_name) document.add("step", *profile.step_name);
+  return document.add("runs", profile.runs)
+      .add("ranks", profile.ranks)
+      .add("steps", profile.steps)
+      .add("cycles", profile.cycles)
+      .list("gpus", profile.gpus, json_string)
+      .list("metrics", profile.metrics, metric_json)
+      .text();
+}
+
+void require_baseline(const std::filesystem::path& path) {
+  std::string text(JsonStream::kLargestValue / 16, '\0');
+  text.resize(Input(path).read(text));
+  if (text.find(kVersionKey) == std::string::npos) {
+    throw Error(path.string() +
+                " is not a baseline, so it is left alone: remove it, or choose another --baseline");
+  }
+}
+
+Profile read_baseline(const std::filesystem::path& path) { return BaselineReader(path).read(); }
+
+}  // namespace kerntap::analysis

@@ -1,0 +1,255 @@
+#include "analysis/compare/changes.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
+
+#include "support/json_text.hpp"
+
+namespace kerntap::analysis {
+namespace {
+
+// The chance that noise alone gives a change of time must be below this: 3.25 standard errors.
+constexpr double kChance = 0.0006;
+// A miss costs most in the main kernels, so they share a further chance, by the square of their time.
+// No one of them takes so much that a program with a few large kernels has more false alarms.
+constexpr double kChanceOfMainKernels = 0.02;
+constexpr double kMostChance = 0.0025;
+// A change's least share of the step's compute time or host time, which keeps trifles out.
+constexpr double kLeastGpuShare = 0.004;
+constexpr double kLeastHostShare = 0.02;
+constexpr double kLeastHostNs = 100'000;
+constexpr double kRounding = 1e-9;
+constexpr std::size_t kMostSources = 3;
+constexpr int kDiffSchema = 1;
+
+using Places = std::map<Place, PlaceShare>;
+
+bool nearly_equal(double a, double b) { return std::abs(a - b) <= kRounding * std::max(a, b); }
+
+// Lines move when code is edited. So within a function, each old line is paired with the same line if its
+// count held, or else with a line of that count. What finds no partner is new.
+std::vector<Place> unexplained(const Places& before, const Places& after, bool& all_new) {
+  using Peers = std::pair<std::string, std::int64_t>;  // a function, and a count in thousandths
+  const auto peers = [](const Place& place, const PlaceShare& share) {
+    return Peers{place.source.substr(0, place.source.rfind(':')) + place.function,
+                 std::llround(share.count * 1000)};
+  };
+  const auto held = [](const Places& others, const Place& place, const PlaceShare& share) {
+    const auto other = others.find(place);
+    return other != others.end() && nearly_equal(other->second.count, share.count);
+  };
+  std::map<Peers, int> surplus;
+  std::map<std::string, double> growth;
+  for (const auto& [places, sign] : {std::pair(&before, -1), std::pair(&after, 1)}) {
+    for (const auto& [place, share] : *places) {
+      surplus[peers(place, share)] += sign;
+      growth[peers(place, share).first] += sign * share.count;
+    }
+  }
+  std::vector<Place> found;
+  all_new = true;
+  for (const auto* entry : ranked(after, &PlaceShare::count)) {
+    const auto& [place, share] = *entry;
+    const Peers key = peers(place, share);
+    if (held(before, place, share) || surplus[key] <= 0 || growth[key.first] <= kRounding) continue;
+    found.push_back(place);
+    all_new &= growth[key.first] >= share.count * (1 - kRounding);
+  }
+  return found;
+}
+
+std::string count_text(Measure measure, double count) {
+  if (measure == Measure::Bytes) return fmt::format("{:.0f}", count);
+  return count == std::floor(count) ? fmt::format("{:.0f}", count) : fmt::format("{:.2f}", count);
+}
+
+class Comparison {
+ public:
+  Comparison(const Profile& before, const Profile& after, const Thresholds& thresholds)
+      : before_(before), after_(after), thresholds_(thresholds) {
+    std::map<Unit, double> operators;
+    for (const auto& [key, metric] : before.metrics) {
+      if (is_compute(key)) {
+        gpu_ns_[key.unit] += metric.ns;
+        squared_gpu_ns_[key.unit] += metric.ns * metric.ns;
+      }
+      if (key.measure == Measure::Operator) operators[key.unit] += metric.ns;
+      if (key.measure == Measure::Range || key.measure == Measure::Call)
+        host_ns_[key.unit] = std::max(host_ns_[key.unit], metric.ns);
+    }
+    for (const auto& [unit, ns] : operators) host_ns_[unit] = std::max(host_ns_[unit], ns);
+  }
+
+  void compare(const MetricKey& key, const Metric& before, const Metric& after,
+               std::vector<Change>& changes) {
+    const bool same = same_units(before_, after_, key.unit);
+    std::vector<Direction> directions;
+    if (count_rose(before.counts, after.counts, same, thresholds_.count)) {
+      directions.push_back(before.counts.most == 0 ? Direction::Added : Direction::More);
+    } else if (count_rose(after.counts, before.counts, same, thresholds_.count)) {
+      directions.push_back(after.counts.most == 0 ? Direction::Removed : Direction::Fewer);
+    }
+    if (time_moved(key, before, after))
+      directions.push_back(after.ns > before.ns ? Direction::Slower : Direction::Faster);
+    for (const Direction direction : directions) {
+      Change& change = changes.emplace_back(Change{key, direction, before, after, {}, {}});
+      const std::string name = key.measure == Measure::Kernel ? short_name(key.name) : key.name;
+      change.message = name + ": " + (change.is_of_time() ? describe_time(change) : describe_count(change));
+    }
+  }
+
+ private:
+  bool time_moved(const MetricKey& key, const Metric& before, const Metric& after) {
+    if (before.ns <= 0 || after.ns <= 0) return false;
+    const bool on_gpu = is_gpu_time(before_, key.measure);
+    const double least_ns = on_gpu ? kLeastGpuShare * gpu_ns_[key.unit]
+                                   : std::max(kLeastHostShare * host_ns_[key.unit], kLeastHostNs);
+    const double noise = std::hypot(before.error, before.spread, after.error);
+    const double effect = std::max(before.ns, after.ns) / std::min(before.ns, after.ns) - 1;
+    // A GPU's noise multiplies, alike in both directions. A host's only adds.
+    const double chance = std::erfc((on_gpu ? std::log1p(effect) : effect) / noise / std::numbers::sqrt2) / 2;
+    const double weight = is_compute(key) ? before.ns * before.ns / squared_gpu_ns_[key.unit] : 0;
+    return std::abs(after.ns - before.ns) >= least_ns &&
+           chance < std::clamp(weight * kChanceOfMainKernels, kChance, kMostChance) &&
+           effect > (on_gpu ? thresholds_.gpu_time : thresholds_.host_time);
+  }
+
+  [[nodiscard]] std::string_view per(Unit unit) const {
+    return unit == Unit::Step ? "per step" : after_.has_steps() ? "per cycle outside steps" : "per cycle";
+  }
+
+  static std::string name_places(Change& change, std::string_view lead, const std::vector<Place>& places) {
+    std::vector<std::string> names;
+    for (const Place& place : std::span(places).first(std::min(places.size(), kMostSources))) {
+      names.push_back(place.source.empty() ? "in " + place.function : "at " + place.source);
+      if (!place.source.empty()) change.sources.push_back(place.source);
+    }
+    if (places.size() > kMostSources)
+      names.push_back(fmt::format("at {} more", places.size() - kMostSources));
+    return names.empty() ? "" : fmt::format(", {}{}", lead, fmt::join(names, " or "));
+  }
+
+  std::string describe_time(Change& change) const {
+    std::vector<Place> costliest;
+    if (!change.after.places.empty())
+      costliest.push_back(ranked(change.after.places, &PlaceShare::ns).front()->first);
+    return fmt::format("{} to {} {} ({:+.0f}%){}", readable_time(change.before.ns),
+                       readable_time(change.after.ns), per(change.key.unit),
+                       100 * (change.after.ns / change.before.ns - 1),
+                       name_places(change, change.after.places.size() > 1 ? "mostly " : "", costliest));
+  }
+
+  std::string describe_count(Change& change) const {
+    const Counts& before = change.before.counts;
+    const Counts& after = change.after.counts;
+    const bool rose = change.is_worse();
+    const bool usual = rose ? after.low_median > before.high_median : after.high_median < before.low_median;
+    const auto shown = [&](const Counts& counts) {
+      return count_text(change.key.measure, usual ? counts.high_median : counts.mean);
+    };
+    bool all_new = false;
+    const std::vector<Place> places = rose ? unexplained(change.before.places, change.after.places, all_new)
+                                           : unexplained(change.after.places, change.before.places, all_new);
+    const std::string_view lead = rose ? (all_new ? "new " : "more ") : "was ";
+    return fmt::format("{} to {}{} {}{}", shown(before), shown(after),
+                       change.key.measure == Measure::Bytes ? " bytes" : "", per(change.key.unit),
+                       name_places(change, lead, places));
+  }
+
+  const Profile& before_;
+  const Profile& after_;
+  Thresholds thresholds_;
+  std::map<Unit, double> gpu_ns_;
+  std::map<Unit, double> squared_gpu_ns_;
+  std::map<Unit, double> host_ns_;
+};
+
+JsonObject change_json(const Change& change) {
+  const auto side = [](const Metric& metric) {
+    return JsonObject().add("count", metric.counts.mean).time("time_us", std::llround(metric.ns));
+  };
+  return JsonObject()
+      .add("kind", measure_name(change.key.measure))
+      .add("name", change.key.name)
+      .add("change", direction_name(change.direction))
+      .add("per", change.key.unit == Unit::Step ? "step" : "cycle")
+      .add("base", side(change.before))
+      .add("new", side(change.after))
+      .list("sources", change.sources, json_string)
+      .add("message", change.message);
+}
+
+}  // namespace
+
+std::string_view direction_name(Direction direction) {
+  constexpr std::array<std::string_view, 6> kNames = {"added",   "more",  "slower",
+                                                      "removed", "fewer", "faster"};
+  return kNames[static_cast<std::size_t>(direction)];
+}
+
+std::string_view measure_name(Measure measure) {
+  constexpr std::array<std::string_view, 7> kNames = {"kernel", "copy",  "call", "op",
+                                                      "range",  "bytes", "site"};
+  return kNames[static_cast<std::size_t>(measure)];
+}
+
+bool same_units(const Profile& before, const Profile& after, Unit unit) {
+  const auto units = [&](const Profile& profile) {
+    return unit == Unit::Step ? profile.steps : profile.cycles;
+  };
+  return units(before) == units(after) && units(before) > 0;
+}
+
+bool count_rose(const Counts& before, const Counts& after, bool same_units, double threshold) {
+  const auto above = [&](double now, double then) {
+    return now > then * (1 + threshold) && !nearly_equal(now, then);
+  };
+  if (same_units) return above(after.mean, before.mean);
+  return above(after.low_median, before.high_median) ||
+         (above(after.most, before.most) && above(after.mean, before.mean));
+}
+
+std::vector<Change> find_changes(const Profile& before, const Profile& after, const Thresholds& thresholds) {
+  Comparison comparison(before, after, thresholds);
+  std::vector<Change> changes;
+  const Metric absent;
+  for (const auto& [key, metric] : before.metrics) {
+    const auto now = after.metrics.find(key);
+    comparison.compare(key, metric, now == after.metrics.end() ? absent : now->second, changes);
+  }
+  for (const auto& [key, metric] : after.metrics) {
+    if (!before.metrics.contains(key)) comparison.compare(key, absent, metric, changes);
+  }
+  std::ranges::stable_sort(changes, std::greater{}, [](const Change& change) {
+    return std::pair(change.is_worse(), std::abs(change.after.ns - change.before.ns));
+  });
+  return changes;
+}
+
+std::string changes_text(const std::vector<Change>& changes, std::size_t rows) {
+  constexpr std::array<std::string_view, 7> kTitles = {
+      "Kernels", "Copies", "CUDA calls", "Operators (self time)", "Ranges", "Bytes copied", "Call sites"};
+  std::map<Measure, std::vector<const Change*>> sections;
+  for (const Change& change : changes) sections[change.key.measure].push_back(&change);
+  std::string text;
+  for (const auto& [measure, section] : sections) {
+    text += fmt::format("{}{}\n", text.empty() ? "" : "\n", kTitles[static_cast<std::size_t>(measure)]);
+    for (const Change* change : std::span(section).first(std::min(rows, section.size()))) {
+      text += fmt::format("  {:<8} {}\n", direction_name(change->direction), printable(change->message));
+    }
+    if (section.size() > rows) text += fmt::format("  ... and {} more (see --top)\n", section.size() - rows);
+  }
+  return text.empty() ? "No change beyond noise.\n" : text;
+}
+
+std::string changes_json(const std::vector<Change>& changes, const std::vector<std::string>& warnings) {
+  return JsonObject::document()
+      .add("schema", kDiffSchema)
+      .list("warnings", warnings, json_string)
+      .list("changes", changes, change_json)
+      .text();
+}
+
+}  // namespace kerntap::analysis

@@ -1,0 +1,58 @@
+// What one step, or one cycle, of a program usually does. Diff and check compare two of these.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+
+#include "analysis/summary/summary.hpp"
+
+namespace kerntap::analysis {
+
+// Of a count over all units, with zero for those in which it does not occur.
+struct Counts {
+  double mean = 0;
+  double low_median = 0;
+  double high_median = 0;
+  double most = 0;
+
+  Counts& operator+=(const Counts& other);
+};
+
+struct PlaceShare {
+  double count = 0;  // the mean per unit
+  double ns = 0;
+};
+
+struct Metric {
+  Counts counts;
+  double ns = 0;      // the mean of the units in which it occurs, without outliers
+  double error = 0;   // of that mean, as a fraction of it
+  double spread = 0;  // to expect between runs, likewise
+  std::map<Place, PlaceShare> places;
+};
+
+struct Profile {
+  std::size_t runs = 0;
+  std::size_t ranks = 0;   // that have a trace in every run
+  std::int64_t steps = 0;  // of each run; -1 if they differ
+  std::int64_t cycles = 0;
+  std::set<std::string> gpus;
+  std::map<MetricKey, Metric> metrics;
+  std::optional<std::string> step_name{};  // in a baseline: what --step was
+
+  [[nodiscard]] bool has_steps() const { return steps != 0; }
+};
+
+// Whether a metric's time is the GPU's.
+bool is_gpu_time(const Profile& profile, Measure measure);
+
+// A kernel other than a collective's.
+bool is_compute(const MetricKey& key);
+
+// Pools runs that were summarised with their samples: the largest counts, the usual times.
+Profile make_profile(std::span<const Summary> runs);
+
+}  // namespace kerntap::analysis

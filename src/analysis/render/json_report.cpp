@@ -1,0 +1,144 @@
+#include "analysis/render/renderings.hpp"
+#include "support/json_text.hpp"
+
+namespace kerntap::analysis {
+namespace {
+
+constexpr int kReportSchema = 1;
+constexpr std::size_t kMostMissingRanks = 1 << 20;  // a damaged file can claim any world size
+
+JsonObject with_times(JsonObject object, const Stats& stats) {
+  object.add("count", stats.count)
+      .time("total_us", stats.total_ns)
+      .time("mean_us", stats.mean_ns())
+      .time("min_us", stats.timed == 0 ? 0 : stats.min_ns)
+      .time("max_us", stats.max_ns);
+  return object;
+}
+
+JsonObject row(Kind kind, const std::string& name, const Stats& stats) {
+  JsonObject object = with_times(JsonObject().add("name", name), stats);
+  if (kind == Kind::Kernel) object.add("short_name", short_name(name));
+  if (kind == Kind::Copy) object.add("bytes", stats.bytes);
+  if (kind == Kind::Operator || kind == Kind::Range)
+    object.time("self_us", stats.self_ns).time("gpu_us", stats.gpu_ns);
+  return object;
+}
+
+JsonObject gpu_json(const Usage& usage) {
+  return JsonObject()
+      .time("span_us", usage.span_ns)
+      .time("busy_us", usage.busy_ns)
+      .time("compute_us", usage.compute_ns)
+      .time("idle_us", usage.idle_ns())
+      .add("overlap_pct", usage.overlap_percent())
+      .time("communication_us", usage.communication_ns)
+      .time("copy_us", usage.copy_ns)
+      .time("exposed_communication_us", usage.exposed_communication_ns)
+      .time("exposed_copy_us", usage.exposed_copy_ns())
+      .add("launch_delay", with_times({}, usage.launch_delay))
+      .list("streams", usage.streams, [](const StreamUsage& stream) {
+        return JsonObject()
+            .add("device", stream.device)
+            .add("stream", stream.stream)
+            .time("busy_us", stream.busy_ns)
+            .time("host_wait_us", stream.host_wait_ns)
+            .time("kernel_wait_us", stream.kernel_wait_ns)
+            .time("other_wait_us", stream.other_wait_ns);
+      });
+}
+
+JsonObject trace_json(const TraceSummary& trace) {
+  JsonObject memory;
+  for (const auto& [device, bytes] : trace.peak_memory) memory.add(device, bytes);
+  return JsonObject()
+      .add("path", trace.path)
+      .add("rank", trace.info.rank)
+      .add("cycle", trace.info.cycle)
+      .add("complete", trace.info.complete)
+      .add("dropped", trace.info.dropped)
+      .text_or_null("run", trace.info.run)
+      .text_or_null("host", trace.info.host)
+      .time("wall_us", trace.wall_ns)
+      .add("gpu", gpu_json(trace.usage))
+      .add("peak_memory_bytes", memory)
+      .list("steps", trace.usage.steps, [](const StepUsage& step) {
+        return JsonObject()
+            .add("step", step.number)
+            .time("duration_us", step.duration_ns)
+            .time("gpu_us", step.gpu_ns)
+            .add("kernels", step.kernels)
+            .add("syncs", step.syncs);
+      });
+}
+
+JsonObject ranks_json(const Summary& summary) {
+  std::vector<int> missing;
+  for (const auto& [first, last] : summary.missing_ranks()) {
+    for (int rank = first; rank <= last && missing.size() < kMostMissingRanks; ++rank)
+      missing.push_back(rank);
+  }
+  return JsonObject()
+      .add("world_size", summary.world_size())
+      .list("missing", missing, [](int rank) { return std::to_string(rank); })
+      .add("collectives", summary.collectives.matched())
+      .list("delays", summary.collectives.delays(), [](const Delay& delay) {
+        return JsonObject()
+            .add("rank", delay.rank)
+            .add("times_last", delay.times_last)
+            .time("wait_us", delay.wait_ns)
+            .add("collective", delay.collective)
+            .text_or_null("source", delay.source);
+      });
+}
+
+JsonObject finding_json(const Finding& finding) {
+  return JsonObject()
+      .add("kind", finding.kind())
+      .add("message", finding.message())
+      .text_or_null("source", finding.source)
+      .text_or_null("function", finding.function)
+      .time("cost_us", finding.cost_ns)
+      .add("count", finding.count)
+      .add("remedy", finding.remedy());
+}
+
+void add_totals(JsonObject& report, const Totals& totals) {
+  constexpr std::array<std::string_view, kKindCount> kKeys = {"kernels", "copies", "calls", "ops", "ranges"};
+  for (std::size_t kind = 0; kind < kKindCount; ++kind) {
+    report.list(kKeys[kind], ranked(totals.tables[kind], &Stats::total_ns),
+                [&](const auto* entry) { return row(static_cast<Kind>(kind), entry->first, entry->second); });
+  }
+  report.list("ops_by_shape", ranked(totals.by_shape, &Stats::total_ns), [](const auto* entry) {
+    return row(Kind::Operator, entry->first.first, entry->second).add("shapes", entry->first.second);
+  });
+  report.list("compiled", totals.compiled, [&](const auto& entry) {
+    return row(Kind::Operator, entry.first, totals.of_region(entry.first))
+        .text_or_null("function", entry.second.first)
+        .text_or_null("source", entry.second.second);
+  });
+  report.list("lines", totals.ranked_lines(), [&](const auto* entry) {
+    const auto& [source, line] = *entry;
+    return with_times(JsonObject().add("source", source), totals.weight(line))
+        .text_or_null("function", line.function)
+        .time("gpu_us", line.gpu.total_ns)
+        .add("host_count", line.host.count)
+        .time("host_us", line.host.total_ns);
+  });
+}
+
+}  // namespace
+
+std::string json_report(const Summary& summary, const std::vector<std::string>& warnings) {
+  JsonObject report = JsonObject::document();
+  report.add("schema", kReportSchema)
+      .list("warnings", warnings, json_string)
+      .list("gpus", summary.gpu_models(), json_string)
+      .list("traces", summary.traces, trace_json)
+      .add("ranks", ranks_json(summary))
+      .list("findings", summary.all_findings(), finding_json);
+  add_totals(report, summary.totals);
+  return report.text();
+}
+
+}  // namespace kerntap::analysis

@@ -1,0 +1,16 @@
+// A summary in the three forms of `kerntap report`.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "analysis/summary/summary.hpp"
+
+namespace kerntap::analysis {
+
+std::string text_report(const Summary& summary, std::size_t rows);
+std::string json_report(const Summary& summary, const std::vector<std::string>& warnings);
+// One page that needs no network. The summary must have been made with its flame graph.
+std::string html_report(const Summary& summary, const std::vector<std::string>& warnings);
+
+}  // namespace kerntap::analysis

@@ -1,0 +1,83 @@
+// Who waits for whom. All ranks leave a collective together, so the rank that spends the least time in it
+// came last, and the others' extra time is waiting. That needs no common clock.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analysis/summary/findings.hpp"
+#include "analysis/walk/timeline.hpp"
+
+namespace kerntap::analysis {
+
+// The waiting that one rank caused.
+struct Delay {
+  int rank = 0;
+  std::uint64_t times_last = 0;
+  std::int64_t wait_ns = 0;  // summed over the other ranks
+  // Where they waited longest:
+  std::string collective{};
+  std::string source{};
+  std::string function{};
+};
+
+// Its size depends on the number of collectives, not of ranks.
+class Collectives {
+ public:
+  void merge(const Collectives& other);
+  // The largest first.
+  [[nodiscard]] std::vector<Delay> delays() const;
+  [[nodiscard]] std::uint64_t matched() const;
+
+ private:
+  friend class CollectivesVisitor;
+
+  struct Key {
+    int cycle;
+    std::int64_t step;
+    std::string group;
+    std::string name;
+    auto operator<=>(const Key&) const = default;
+  };
+
+  struct Instance {
+    int last_rank = 0;
+    std::int64_t least_ns = 0;
+    std::int64_t total_ns = 0;
+    std::string source;
+    std::string function;
+  };
+
+  // One step's collectives of one name and group, which every rank runs in the same order.
+  struct Sequence {
+    std::int64_t ranks = 1;
+    int latest_rank = 0;
+    bool aligned = true;  // false if ranks ran different numbers of them
+    std::vector<Instance> instances;
+  };
+
+  std::map<Key, Sequence> sequences_;
+};
+
+// `total_wall_ns` is summed over all traces.
+std::optional<Finding> find_straggler(const std::vector<Delay>& delays, std::int64_t total_wall_ns);
+
+class CollectivesVisitor final : public Visitor {
+ public:
+  explicit CollectivesVisitor(const Timeline& timeline) : timeline_(timeline) {}
+
+  void enter(const HostVisit& visit) override;
+  void gpu(const GpuWork& work) override;
+  Collectives finish() { return std::move(collectives_); }
+
+ private:
+  void add(TextId name, TextId group, std::int32_t step, SiteId site, std::int64_t duration);
+
+  const Timeline& timeline_;
+  Collectives collectives_;
+};
+
+}  // namespace kerntap::analysis

@@ -1,0 +1,77 @@
+// What each step and each cycle of one run did: the raw material of diff and check.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "analysis/summary/totals.hpp"
+
+namespace kerntap::analysis {
+
+// The first five are Kind's.
+enum class Measure : std::uint8_t { Kernel, Copy, Call, Operator, Range, Bytes, Site };
+enum class Unit : std::uint8_t { Step, Cycle };  // Cycle: what lies in no step
+
+inline constexpr std::string_view kWholeStep = "whole step";  // the name of every step's range
+
+// Holds no line number and no address, so that it outlives edits and relinking.
+struct MetricKey {
+  Unit unit = Unit::Step;
+  Measure measure = Measure::Kernel;
+  std::string name;
+  auto operator<=>(const MetricKey&) const = default;
+};
+
+struct Sample {
+  std::int64_t count = 0;  // for Measure::Bytes, the bytes
+  std::int64_t ns = 0;
+  double squared_ns = 0;  // summed over the single durations
+
+  Sample& operator+=(const Sample& other);
+};
+
+struct Place {
+  std::string source;  // without folders, which differ between checkouts
+  std::string function;
+  auto operator<=>(const Place&) const = default;
+};
+
+struct Series {
+  std::map<std::int64_t, Sample> units;  // only those in which it occurs
+  std::map<Place, Sample> places;
+};
+
+struct Samples {
+  std::int64_t steps = 0;
+  std::set<std::int64_t> cycles;
+  std::map<MetricKey, Series> series;
+
+  void merge(const Samples& other);
+};
+
+class SamplesVisitor final : public Visitor {
+ public:
+  explicit SamplesVisitor(const Timeline& timeline) : timeline_(timeline) {}
+
+  void leave(const HostVisit& visit) override;
+  void gpu(const GpuWork& work) override;
+  [[nodiscard]] Samples finish(std::int64_t cycle) const;
+
+ private:
+  struct Collected {
+    std::unordered_map<std::int32_t, Sample> steps;
+    std::unordered_map<SiteId, Sample> sites;
+  };
+
+  void add(Measure measure, std::uint32_t id, std::int32_t step, SiteId site, std::int64_t count,
+           std::int64_t ns);
+
+  const Timeline& timeline_;
+  std::map<std::tuple<Unit, Measure, std::uint32_t>, Collected> collected_;  // by name, or by site for Site
+};
+
+}  // namespace kerntap::analysis

@@ -1,0 +1,153 @@
+#include "analysis/walk/names.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <initializer_list>
+
+namespace kerntap::analysis {
+namespace {
+
+constexpr std::size_t kShortEnough = 60;
+constexpr auto kNowhere = std::string_view::npos;
+
+using Words = std::initializer_list<std::string_view>;
+
+bool starts_with_any(std::string_view text, Words words) {
+  return std::ranges::any_of(words, [&](std::string_view word) { return text.starts_with(word); });
+}
+
+bool contains_any(std::string_view text, Words words) {
+  return std::ranges::any_of(words, [&](std::string_view word) { return text.find(word) != kNowhere; });
+}
+
+bool consume(std::string_view& text, std::string_view prefix) {
+  if (!text.starts_with(prefix)) return false;
+  text.remove_prefix(prefix.size());
+  return true;
+}
+
+std::optional<std::int64_t> leading_number(std::string_view text) {
+  std::int64_t number = 0;
+  if (std::from_chars(text.data(), text.data() + text.size(), number).ec != std::errc{}) return {};
+  return number;
+}
+
+// Drops what lies in parentheses, and in angle brackets deeper than `kept_depth`.
+std::string without_details(std::string_view name, int kept_depth) {
+  std::string result;
+  int angles = 0;
+  int parentheses = 0;
+  while (!name.empty()) {
+    if (consume(name, "(anonymous namespace)::") || consume(name, "at::native::")) continue;
+    const char next = name.front();
+    name.remove_prefix(1);
+    if (next == '(') {
+      ++parentheses;
+    } else if (parentheses > 0) {
+      parentheses -= next == ')' ? 1 : 0;
+    } else {
+      if (next == '>' && angles > 0) --angles;
+      if (angles <= kept_depth) result += next;
+      if (next == '<') ++angles;
+    }
+  }
+  return result;
+}
+
+// PyTorch's kernels share a few templates, and name the operation deep inside the arguments.
+std::string pytorch_operations(std::string_view name) {
+  std::string operations;
+  name.remove_prefix(std::min(name.find('<'), name.size()));
+  while (!name.empty() && operations.size() < kShortEnough) {
+    const std::string_view word = name.substr(0, name.find_first_of("<>(){}:, *&"));
+    name.remove_prefix(std::min(word.size() + 1, name.size()));
+    if (!contains_any(word, {"Functor", "_functor", "Ops", "_kernel", "_cuda", "_impl"})) continue;
+    if (word.starts_with("gpu_") || operations.find(word) != kNowhere) continue;
+    operations.append(operations.empty() ? "" : ", ").append(word);
+  }
+  return operations;
+}
+
+}  // namespace
+
+std::string short_name(std::string_view name) {
+  const std::size_t parameters = name.find('(');
+  const bool returns_void = consume(name, "void ");
+  const bool is_signature = returns_void || contains_any(name, {"::"}) ||
+                            (parameters != kNowhere && name.find(' ') > parameters && name.ends_with(')'));
+  if (!is_signature) return std::string(name);
+  const std::string operations = name.starts_with("at::native::") ? pytorch_operations(name) : "";
+  if (!operations.empty()) {
+    const std::string outer = without_details(name, 0);
+    return outer.substr(0, outer.find('<')) + '<' + operations + '>';
+  }
+  std::string result = without_details(name, 2);
+  if (result.size() > kShortEnough) result = without_details(name, 1);
+  return result.empty() ? std::string(name) : result;
+}
+
+CallKind call_kind(std::string_view name) {
+  if (!consume(name, "cuda") && !consume(name, "cu") && !consume(name, "hip")) return CallKind::Other;
+  if (contains_any(name, {"Launch"}) && !contains_any(name, {"HostFunc"})) return CallKind::Launch;
+  if (contains_any(name, {"Synchronize"})) return CallKind::Sync;
+  if (name.starts_with("Memcpy"))
+    return contains_any(name, {"Async"}) ? CallKind::AsyncCopy : CallKind::BlockingCopy;
+  if (contains_any(name, {"Async", "Pool"})) {
+    return starts_with_any(name, {"Malloc", "MemAlloc"}) ? CallKind::PooledAllocation : CallKind::Other;
+  }
+  if (starts_with_any(name, {"Malloc", "MemAlloc", "HostAlloc", "HostMalloc", "MemHostAlloc", "MemCreate"})) {
+    return CallKind::Allocation;
+  }
+  return starts_with_any(name, {"Free", "MemFree", "HostFree", "MemRelease"}) ? CallKind::Free
+                                                                              : CallKind::Other;
+}
+
+bool is_communication_kernel(std::string_view name) {
+  return starts_with_any(name, {"nccl", "rccl"}) || contains_any(name, {"ncclKernel", "ncclDevKernel"});
+}
+
+bool is_host_collective(std::string_view name) {
+  return starts_with_any(name, {"gloo:all", "gloo:barrier", "gloo:reduce_scatter", "MPI_All", "MPI_Barrier"});
+}
+
+bool is_host_copy(std::string_view name) { return contains_any(name, {"HtoD", "DtoH", "HtoH", "Host"}); }
+
+bool is_data_loading(std::string_view name) { return name.starts_with("enumerate(DataLoader)"); }
+
+bool is_backward_wrapper(std::string_view name) {
+  return name.starts_with("autograd::engine::evaluate_function: ");
+}
+
+bool is_plumbing(std::string_view function) {
+  return function == "_start" || function == "start_thread" || function.ends_with("_call_impl") ||
+         starts_with_any(function,
+                         {"__libc_start", "__clone", "__device_stub__", "__cudaLaunchKernel", "<built-in "});
+}
+
+std::optional<std::int64_t> step_number(std::string_view name) {
+  return consume(name, "ProfilerStep#") ? leading_number(name) : std::nullopt;
+}
+
+std::optional<std::int64_t> compilation_number(std::string_view name) {
+  if (!name.starts_with("Torch-Compiled Region")) return {};
+  return leading_number(name.substr(name.rfind('/') + 1)).value_or(0);
+}
+
+std::optional<PythonFrame> users_python_frame(std::string_view name) {
+  const std::size_t close = name.find("): ");
+  const std::size_t open = name.rfind('(', close);
+  if (close == kNowhere || open == kNowhere) return {};
+  const std::string_view file = name.substr(0, open);
+  // PyTorch cuts off the folders in sys.path, which leaves only the names to tell libraries by.
+  if (starts_with_any(file, {"<", "torch/", "triton/", "numpy/", "threading.py", "contextlib.py", "runpy.py",
+                             "queue.py", "typing.py", "selectors.py", "multiprocessing/", "collections/"}) ||
+      contains_any(file, {"-packages/", "-packages\\", "/lib/python", "/torch/"})) {
+    return {};
+  }
+  return PythonFrame{std::string(file) + ':' + std::string(name.substr(open + 1, close - open - 1)),
+                     name.substr(close + 3)};
+}
+
+std::string_view without_folders(std::string_view source) { return source.substr(source.rfind('/') + 1); }
+
+}  // namespace kerntap::analysis

@@ -1,0 +1,206 @@
+#include "collect/requested_cycles.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+
+#include "support/error.hpp"
+#include "support/say.hpp"
+
+namespace kerntap::collect {
+namespace {
+
+using wire::kSecond;
+using wire::Reply;
+
+constexpr std::int64_t kDefaultDurationNs = kSecond / 2;  // Kineto's
+constexpr std::int64_t kNoStepNoticeNs = 10 * kSecond;
+// For a process that is stopped or stuck. If it answers later, its trace is still written.
+constexpr std::int64_t kDumpPatienceNs = 10 * kSecond;
+constexpr std::int64_t kWindowPatienceNs = 40 * kSecond;
+
+std::int64_t unix_ns() { return wire::clock_ns(CLOCK_REALTIME); }
+
+// Every process gets the same absolute start.
+wire::Command window_command(const wire::Settings& settings, std::uint32_t cycle) {
+  wire::Command command{.order = wire::Order::Capture,
+                        .cycle = cycle,
+                        .content = settings.content,
+                        .window = settings.window,
+                        .step_name = settings.step_name};
+  wire::Window& window = command.window;
+  window.start_unix_ns = std::max(window.start_unix_ns, unix_ns()) + window.delay_ns;
+  return command;
+}
+
+void reply(const Descriptor& client, Reply kind, const std::string& text) {
+  const std::string message = static_cast<char>(kind) + text;
+  if (client) send(client.get(), message.data(), message.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+bool has_hung_up(const Descriptor& client) {
+  pollfd state{client.get(), POLLRDHUP, 0};
+  return client && poll(&state, 1, 0) > 0;
+}
+
+}  // namespace
+
+Captures::Captures(Run& run, Processes& processes) : run_(run), processes_(processes) {
+  const wire::Settings& settings = run.options.settings;
+  // A delay counts from the launch. A bare duration counts from the first event, or start-up would use it up.
+  if (settings.capture != wire::Capture::Trigger &&
+      (settings.window.delay_ns != 0 || settings.window.start_unix_ns != 0)) {
+    launch_window_ = window_command(settings, 1);
+  }
+}
+
+std::optional<wire::Command> Captures::window_for_newcomer() {
+  const wire::Settings& settings = run_.options.settings;
+  if (settings.capture == wire::Capture::Trigger)
+    return active_ && !active_->is_over ? active_->window : std::nullopt;
+  if (!launch_window_ && settings.window.is_set()) launch_window_ = window_command(settings, 1);
+  return launch_window_;
+}
+
+bool Captures::has_cycles_left() const {
+  const std::uint32_t most = run_.options.settings.max_cycles;
+  return most == 0 || run_.requested_cycle < most;
+}
+
+void Captures::trigger(Descriptor client, const std::vector<options::Variable>& variables) {
+  try {
+    options::Options options = options::from_variables(variables, run_.options);
+    if (active_) throw Error("a capture is already under way; wait for it to end");
+    if (!has_cycles_left()) throw Error("the run has recorded all the cycles that its --cycles allows");
+    if (options.dump != run_.is_flight_recorder()) {
+      throw Error(options.dump ? "--dump needs a program that was started with --keep-last"
+                               : "the program runs a flight recorder; use --dump to write its window");
+    }
+    if (!options.dump && options.settings.capture != wire::Capture::Trigger)
+      throw Error("the program was not started with --capture trigger");
+    if (options.dump && options.settings.content != run_.options.settings.content) {
+      throw Error(
+          "a dump holds what the flight recorder has recorded; give such options when starting the program");
+    }
+    wire::Window& window = options.settings.window;
+    if (window.duration_ns == 0 && window.steps == 0) window.duration_ns = kDefaultDurationNs;
+    if (options.dump) return begin_dump(std::move(client), options, wire::EndReason::Dump);
+
+    begin(std::move(client), options);
+    active_->window = window_command(options.settings, run_.requested_cycle);
+    for (Process& process : processes_) {
+      active_->steps_at_start[process.serial()] = process.shared().steps;
+      process.post(*active_->window);
+    }
+  } catch (const Error& error) {
+    reply(client, Reply::Refused, error.what());
+  }
+}
+
+void Captures::begin(Descriptor client, const options::Options& options) {
+  ++run_.requested_cycle;
+  run_.requested = options;
+  active_ = Active{.client = std::move(client), .window = std::nullopt, .began_ns = wire::clock_ns()};
+}
+
+void Captures::begin_dump(Descriptor client, const options::Options& options, wire::EndReason reason) {
+  begin(std::move(client), options);
+  for (Process& process : processes_) process.dump(run_.requested_cycle, reason);
+}
+
+std::uint32_t Captures::cycle_for_ending(const Process& process) {
+  slow_steps_seen_.erase(process.serial());
+  if (!run_.is_flight_recorder()) return 0;
+  if (process.owes_dump()) return run_.requested_cycle;
+  if (process.exited_cleanly() || !has_cycles_left()) return 0;
+  // One process's crash is often explained by what the others were doing.
+  begin_dump(active_ ? std::move(active_->client) : Descriptor(), run_.options, wire::EndReason::Dump);
+  return run_.requested_cycle;
+}
+
+void Captures::watch_flight(std::int64_t now_ns) {
+  const wire::Flight& flight = run_.options.settings.flight;
+  std::int64_t progress_ns = 0;
+  std::int64_t gpu_progress_ns = 0;
+  bool saw_slow_step = false;
+  for (const Process& process : processes_) {
+    progress_ns = std::max(progress_ns, process.progress_ns());
+    gpu_progress_ns = std::max(gpu_progress_ns, process.gpu_progress_ns());
+    const std::uint32_t slow_steps = process.shared().slow_steps;
+    saw_slow_step |= std::exchange(slow_steps_seen_[process.serial()], slow_steps) != slow_steps;
+  }
+  const bool has_stalled = flight.stall_ns != 0 && progress_ns > stall_dumped_for_ns_ &&
+                           now_ns - std::max(progress_ns, gpu_progress_ns) >= flight.stall_ns;
+  if (active_ || !has_cycles_left()) return;
+  if (has_stalled) {
+    stall_dumped_for_ns_ = progress_ns;
+    say("nothing has progressed for {}; writing the flight recorder's window",
+        readable_time(static_cast<double>(flight.stall_ns)));
+    begin_dump({}, run_.options, wire::EndReason::Stall);
+  } else if (saw_slow_step && flight.slow_step_factor > 0) {
+    say("a step took over {} times the usual; writing the flight recorder's window", flight.slow_step_factor);
+    begin_dump({}, run_.options, wire::EndReason::SlowStep);
+  }
+}
+
+bool Captures::dump_is_over(std::int64_t now_ns) const {
+  return std::ranges::none_of(processes_, &Process::owes_dump) ||
+         now_ns - active_->began_ns > kDumpPatienceNs;
+}
+
+bool Captures::window_is_over(std::int64_t now_ns) {
+  Active& active = *active_;
+  const wire::Window& window = active.window->window;
+  const auto has_opened = [&](const Process& process) {
+    return process.newest_cycle() == run_.requested_cycle;
+  };
+  const auto is_working = [](const Process& process) {
+    return process.has_unsealed_segment() || !process.has_taken_commands();
+  };
+  if (!active.has_opened && std::ranges::any_of(processes_, has_opened)) {
+    active.has_opened = true;
+    tell(Reply::Notice, "recording");
+  }
+  if (!window.counts_steps()) {
+    const std::int64_t overdue_ns = unix_ns() - (window.start_unix_ns + window.duration_ns);
+    return overdue_ns > kWindowPatienceNs || (overdue_ns > 0 && std::ranges::none_of(processes_, is_working));
+  }
+  const auto steps = [&](const Process& process) {
+    return process.shared().steps != active.steps_at_start[process.serial()];
+  };
+  if (now_ns - active.began_ns > kNoStepNoticeNs && std::ranges::none_of(processes_, steps) &&
+      !std::exchange(active.said_no_step, true)) {
+    tell(Reply::Notice,
+         "no step has ended yet; without a PyTorch optimizer, --step must name the range that ends one");
+  }
+  return active.has_opened && std::ranges::none_of(processes_, [&](const Process& process) {
+           return is_working(process) || (steps(process) && !has_opened(process));
+         });
+}
+
+void Captures::tick(std::int64_t now_ns, bool more_may_join) {
+  if (run_.is_flight_recorder()) watch_flight(now_ns);
+  if (!active_) return;
+  if (!active_->is_over) {
+    active_->is_over =
+        active_->window ? window_is_over(now_ns) || has_hung_up(active_->client) : dump_is_over(now_ns);
+    active_->is_over |= processes_.empty() && !more_may_join;
+    if (active_->is_over && active_->window) {
+      for (Process& process : processes_) process.post({.order = wire::Order::Cancel});
+    }
+  }
+  const auto is_this_cycle = [&](const ExportJob* job) { return job->cycle == run_.requested_cycle; };
+  if (!active_->is_over || std::ranges::any_of(run_.exports.pending(), is_this_cycle)) return;
+  tell(Reply::Done, "");
+  active_.reset();
+}
+
+void Captures::on_result(const ExportResult& result) {
+  if (!active_ || result.cycle != run_.requested_cycle) return;
+  if (!result.path.empty()) tell(Reply::Path, result.path);
+  for (const std::string& warning : result.warnings) tell(Reply::Notice, warning);
+}
+
+void Captures::tell(Reply kind, const std::string& text) const { reply(active_->client, kind, text); }
+
+}  // namespace kerntap::collect

@@ -1,0 +1,188 @@
+// Both ends of the exporter's socket. A message is its length and then its fields, the first of which says
+// what it is.
+#include "export/exporter_process.hpp"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <optional>
+
+#include "analysis/summary/overview.hpp"
+#include "export/recordings_to_traces.hpp"
+#include "support/fields.hpp"
+#include "support/say.hpp"
+#include "wire/ticks.hpp"
+
+namespace kerntap::exporting {
+namespace {
+
+constexpr int kChildSocket = STDIN_FILENO;
+constexpr std::int64_t kProgressPeriodNs = wire::kSecond / 4;
+
+void send_message(int socket, const Fields& fields) {
+  const std::string body = join_fields(fields);
+  const std::uint64_t size = body.size();
+  const std::string message = std::string(reinterpret_cast<const char*>(&size), sizeof size) + body;
+  send(socket, message.data(), message.size(), MSG_NOSIGNAL);
+}
+
+// Empty once the other end is gone.
+Fields receive_message(int socket) {
+  std::uint64_t size = 0;
+  if (recv(socket, &size, sizeof size, MSG_WAITALL) != sizeof size) return {};
+  std::string body(size, '\0');
+  return recv(socket, body.data(), size, MSG_WAITALL) == static_cast<ssize_t>(size) ? split_fields(body)
+                                                                                    : Fields();
+}
+
+std::string text_of(const analysis::Overview& overview) {
+  char* bytes = nullptr;
+  std::size_t size = 0;
+  std::FILE* stream = open_memstream(&bytes, &size);
+  overview.print(stream);
+  std::fclose(stream);
+  std::string text(bytes, size);
+  std::free(bytes);
+  return text;
+}
+
+bool has_message(int socket) {
+  char first = 0;
+  return recv(socket, &first, 1, MSG_PEEK | MSG_DONTWAIT) >= 0 || errno != EAGAIN;
+}
+
+}  // namespace
+
+int serve_exports(const std::vector<std::string>& arguments) {
+  prctl(PR_SET_NAME, "kerntap");
+  // The program comes first, where the two share cores.
+  [[maybe_unused]] const int niceness = nice(5);
+  const bool accumulate = !arguments.empty() && arguments.front() == "accumulate";
+  trace::Symbolizer symbolizer;
+  std::optional<analysis::Overview> overview(std::in_place);
+  std::uint32_t overview_cycle = 0;
+
+  for (Fields message = receive_message(kChildSocket); !message.empty();
+       message = receive_message(kChildSocket)) {
+    if (message[0] == "overview") {
+      send_message(kChildSocket, {text_of(*overview)});
+      continue;
+    }
+    const collect::ExportJob job{
+        static_cast<std::uint32_t>(std::stoul(message[1])), 0, {message.begin() + 2, message.end()}};
+    if (job.cycle > overview_cycle && !accumulate) {
+      overview.emplace();
+      overview_cycle = job.cycle;
+    }
+    std::int64_t reported_ns = wire::clock_ns();
+    const auto report = [&](double share_done) {
+      if (wire::clock_ns() - reported_ns < kProgressPeriodNs) return;
+      reported_ns = wire::clock_ns();
+      send_message(kChildSocket, {"progress", std::to_string(static_cast<int>(share_done * 100))});
+    };
+    const bool is_summed = job.cycle != 0 && job.cycle >= overview_cycle;
+    const collect::ExportResult result = export_recordings(
+        job, {message[0] == "job" ? &symbolizer : nullptr, is_summed ? &*overview : nullptr, report});
+    Fields answer{"result", result.path};
+    answer.insert(answer.end(), result.warnings.begin(), result.warnings.end());
+    send_message(kChildSocket, answer);
+  }
+  return 0;
+}
+
+void Exporter::start() {
+  std::array<int, 2> ends{-1, -1};
+  socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
+  socket_ = Descriptor(ends[0]);
+  const Descriptor child_end(ends[1]);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, child_end.get(), kChildSocket);
+  // It may outlive the launcher, and must not keep the user's pipe open.
+  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+  const std::array<const char*, 4> arguments{"kerntap", "--export", accumulate_ ? "accumulate" : nullptr,
+                                             nullptr};
+  // If this fails, the socket hangs up, as after a crash.
+  if (posix_spawn(&pid_, "/proc/self/exe", &actions, nullptr, const_cast<char**>(arguments.data()),
+                  environ) != 0)
+    pid_ = 0;
+  posix_spawn_file_actions_destroy(&actions);
+}
+
+void Exporter::stop() {
+  socket_.reset();
+  if (pid_ != 0) waitpid(std::exchange(pid_, 0), nullptr, 0);
+}
+
+void Exporter::submit(collect::ExportJob job) {
+  if (job.recordings.empty()) return;
+  jobs_.push_back(std::move(job));
+  if (jobs_.size() == 1) send_next_job();
+}
+
+void Exporter::send_next_job() {
+  if (!socket_) start();
+  const collect::ExportJob& job = jobs_.front();
+  Fields message{is_retry_ ? "job without symbols" : "job", std::to_string(job.cycle)};
+  message.insert(message.end(), job.recordings.begin(), job.recordings.end());
+  send_message(socket_.get(), message);
+}
+
+std::vector<collect::ExportResult> Exporter::take_results(bool show_progress) {
+  std::vector<collect::ExportResult> results;
+  while (!jobs_.empty() && has_message(socket_.get())) {
+    const Fields message = receive_message(socket_.get());
+    if (!message.empty() && message[0] == "progress") {
+      if (show_progress)
+        show(fmt::format("kerntap: writing a trace, {}%, {} more to come", message[1], jobs_.size() - 1));
+      continue;
+    }
+    show("");
+    if (message.empty()) stop();
+    // Debug information is the likeliest cause of a crash.
+    if (message.empty() && !std::exchange(is_retry_, true)) {
+      send_next_job();
+      continue;
+    }
+
+    collect::ExportResult& result = results.emplace_back(collect::ExportResult{jobs_.front().cycle, {}, {}});
+    if (message.empty()) {
+      result.warnings.push_back(fmt::format("error: the exporter crashed; the recording stays at {}",
+                                            jobs_.front().recordings.back().string()));
+    } else {
+      result.path = message[1];
+      result.warnings.assign(message.begin() + 2, message.end());
+      if (is_retry_)
+        result.warnings.push_back(
+            fmt::format("warning: the exporter crashed, so {} was written without symbols", result.path));
+    }
+    is_retry_ = false;
+    jobs_.pop_front();
+    if (!jobs_.empty()) send_next_job();
+  }
+  return results;
+}
+
+void Exporter::show(const std::string& progress) {
+  if ((progress.empty() && !progress_is_shown_) || isatty(STDERR_FILENO) == 0) return;
+  progress_is_shown_ = !progress.empty();
+  std::fprintf(stderr, "\r\x1b[K%s", progress.c_str());
+}
+
+std::vector<const collect::ExportJob*> Exporter::pending() const {
+  std::vector<const collect::ExportJob*> jobs;
+  jobs.reserve(jobs_.size());
+  for (const collect::ExportJob& job : jobs_) jobs.push_back(&job);
+  return jobs;
+}
+
+void Exporter::print_overview() {
+  if (!socket_ || !jobs_.empty()) return;
+  send_message(socket_.get(), {"overview"});
+  for (const std::string& text : receive_message(socket_.get())) std::fputs(text.c_str(), stderr);
+}
+
+}  // namespace kerntap::exporting

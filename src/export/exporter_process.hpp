@@ -1,0 +1,42 @@
+// The collector's exporter: a child process that takes one job at a time and keeps its symbols between them.
+#pragma once
+
+#include <deque>
+
+#include "collect/export_queue.hpp"
+#include "support/descriptor.hpp"
+
+namespace kerntap::exporting {
+
+// The body of that process.
+int serve_exports(const std::vector<std::string>& arguments);
+
+class Exporter final : public collect::Exports {
+ public:
+  // With `accumulate` the closing table covers all cycles; otherwise the last.
+  explicit Exporter(bool accumulate) : accumulate_(accumulate) {}
+  Exporter(const Exporter&) = delete;
+  Exporter& operator=(const Exporter&) = delete;
+  ~Exporter() override { stop(); }
+
+  void submit(collect::ExportJob job) override;
+  [[nodiscard]] int descriptor() const override { return jobs_.empty() ? -1 : socket_.get(); }
+  std::vector<collect::ExportResult> take_results(bool show_progress) override;
+  [[nodiscard]] std::vector<const collect::ExportJob*> pending() const override;
+  void print_overview() override;
+
+ private:
+  void start();
+  void stop();
+  void send_next_job();
+  void show(const std::string& progress);
+
+  bool accumulate_;
+  std::deque<collect::ExportJob> jobs_;  // the first is with the child
+  bool is_retry_ = false;
+  Descriptor socket_;
+  int pid_ = 0;
+  bool progress_is_shown_ = false;
+};
+
+}  // namespace kerntap::exporting

@@ -1,0 +1,414 @@
+#include "interpose/core/cycles.hpp"
+
+#include <mutex>
+#include <new>
+#include <utility>
+
+#include "interpose/core/schedule.hpp"
+#include "interpose/core/segments.hpp"
+#include "interpose/core/service_thread.hpp"
+#include "interpose/core/session.hpp"
+#include "interpose/host/manners.hpp"
+#include "interpose/writer/recorder.hpp"
+#include "wire/doorbell.hpp"
+
+namespace kerntap::interpose::cycles {
+namespace {
+
+using segments::kNever;
+using wire::EndReason;
+
+constexpr std::int64_t kSegmentsPerWindow = 4;
+constexpr std::int64_t kShortestSegmentNs = 10 * wire::kMillisecond;
+// How long a stop waits for its host events to reach the disk.
+constexpr std::int64_t kStoreWaitNs = 100 * wire::kMillisecond;
+
+// What opened the cycle. Only the same thing closes it, apart from the end of the process.
+enum class Opener : std::uint8_t { None, WholeRun, Start, Range, Schedule, Window, Parent, Flight };
+
+// A window that has been asked for and has not ended.
+struct Pending {
+  bool armed = false;
+  std::uint32_t cycle = 0;
+  wire::Content content;
+  wire::Window window;
+  std::int64_t opens_ns = 0;
+  std::int64_t closes_ns = kNever;
+  std::uint32_t opening_step = 0;
+  std::uint32_t closing_step = 0;
+};
+
+struct Machine {
+  std::mutex mutex;
+  bool ended = false;
+  bool drives_itself = false;  // it has shown a start, a range or a step of its own, so it follows no parent
+  std::atomic<Opener> opener{Opener::None};
+  std::uint32_t cycle = 0;      // the open one, or the last
+  std::uint32_t own_cycle = 0;  // the last that it did not merely follow its parent in
+  std::uint32_t ranges_open = 0;
+  std::uint32_t step = 0;
+  wire::Ticks step_began = 0;
+  wire::Ticks cycle_began = 0;
+  bool began_in_mid_step = false;
+  bool warming_up = false;
+  StepPace pace;
+  Pending pending;
+  std::int64_t rotates_ns = kNever;
+  Needs needs;
+  bool needs_announced = false;
+
+  // Read by hooks without the lock.
+  std::atomic<std::uint64_t> content{0};
+  std::atomic<std::uint32_t> starter{0};
+  std::atomic<std::uint64_t> range_hash{0};
+  std::atomic<std::uint64_t> step_hash{0};
+};
+constinit Machine machine;
+
+constinit std::array<Source*, 8> sources{};
+constinit std::size_t source_count = 0;
+
+// Holds the machine's lock, if the session is up and the process is not ending.
+class Turn {
+ public:
+  Turn() {
+    if (session::start()) lock_ = std::unique_lock(machine.mutex);
+  }
+  explicit operator bool() const { return lock_.owns_lock() && !machine.ended; }
+
+ private:
+  Unnoticed unnoticed_;
+  std::unique_lock<std::mutex> lock_;
+};
+
+const wire::Settings& settings() { return session::settings(); }
+wire::Ticks now() { return wire::read_ticks(session::pool().use_counter); }
+bool is_open() { return machine.opener != Opener::None; }
+bool counts_steps() {
+  return settings().schedule.active > 0 || (machine.pending.armed && machine.pending.window.counts_steps());
+}
+std::uint64_t hash_if_set(const char* name) { return *name != '\0' ? hash_text(name) : 0; }
+
+void set_content(const wire::Content& content) {
+  static_assert(sizeof content <= sizeof(std::uint64_t));
+  std::uint64_t packed = 0;
+  std::memcpy(&packed, &content, sizeof content);
+  machine.content.store(packed);
+}
+
+void update_sources(bool recording) {
+  const bool on_demand = settings().capture == wire::Capture::Trigger;
+  const Needs needs{
+      .recording = recording,
+      .content = content(),
+      .range_names = machine.range_hash != 0 || machine.step_hash != 0,
+      .optimizer_steps = machine.step_hash == 0 && (recording || counts_steps() || on_demand),
+  };
+  if (std::exchange(machine.needs_announced, true) && needs == machine.needs) return;
+  machine.needs = needs;
+  for (Source* source : std::span(sources).first(source_count)) source->update(needs);
+}
+
+// Each turn ends with this, so that a cycle that follows another at once keeps the hooks in place.
+void settle() {
+  update_sources(is_open() || machine.warming_up);
+  session::area().open_cycle.store(is_open() ? machine.cycle : 0);
+}
+
+void open(Opener opener, std::uint32_t cycle, const wire::Content& content) {
+  if (settings().max_cycles != 0 && cycle > settings().max_cycles && opener != Opener::Flight) return;
+  set_content(content);
+  const bool by_program = opener == Opener::Start || opener == Opener::Range || opener == Opener::Schedule;
+  machine.starter =
+      by_program || opener == Opener::WholeRun ? current_tid() : static_cast<std::uint32_t>(getpid());
+  update_sources(true);
+  machine.cycle = cycle;
+  if (opener != Opener::Parent) machine.own_cycle = cycle;
+  machine.cycle_began = now();
+  machine.began_in_mid_step = opener == Opener::Parent || (opener == Opener::Window && !counts_steps());
+  if (segments::open(cycle, opener == Opener::Start)) machine.opener = opener;
+}
+
+void open_next(Opener opener) { open(opener, machine.own_cycle + 1, settings().content); }
+
+wire::Epoch close(EndReason reason) {
+  if (machine.opener.exchange(Opener::None) == Opener::WholeRun && reason == EndReason::Discarded)
+    machine.cycle = machine.own_cycle = 0;
+  return segments::close(reason);
+}
+
+// From here on the process's own starts, ranges or steps decide its cycles, and its children's.
+void take_over(Opener as) {
+  machine.drives_itself = true;
+  session::area().leads.store(1);
+  if (machine.opener != Opener::Parent) return;
+  machine.opener = as;
+  machine.own_cycle = machine.cycle;
+}
+
+void follow(const wire::Command& command) {
+  if (machine.drives_itself) return;
+  session::area().leads.store(1);
+  if (is_open() && (machine.opener == Opener::WholeRun || machine.cycle != command.cycle)) {
+    if (machine.opener == Opener::Window) machine.pending.armed = false;
+    close(machine.opener == Opener::WholeRun ? EndReason::Discarded : EndReason::Parent);
+  }
+  if (!is_open() && command.cycle > machine.cycle) open(Opener::Parent, command.cycle, command.content);
+}
+
+void apply_schedule(bool at_start) {
+  const wire::Schedule& schedule = settings().schedule;
+  if (!at_start && machine.opener == Opener::Schedule &&
+      phase_of(schedule, machine.step - 1) != Phase::Record)
+    close(EndReason::Steps);
+  const Phase phase = phase_of(schedule, machine.step);
+  const bool more_cycles = settings().max_cycles == 0 || machine.own_cycle < settings().max_cycles;
+  machine.warming_up = phase == Phase::Warmup && more_cycles;
+  if (phase >= Phase::Record && !is_open()) open_next(Opener::Schedule);
+}
+
+void end_window(EndReason reason) {
+  if (machine.opener == Opener::Window) close(reason);
+  machine.pending.armed = false;
+  machine.step_hash = hash_if_set(settings().step_name.data());
+}
+
+// A window that counts steps opens only between two of them.
+void apply_window(bool between_steps) {
+  Pending& pending = machine.pending;
+  if (!pending.armed) return;
+  const std::int64_t now_ns = wire::clock_ns();
+  const wire::Window& window = pending.window;
+  if (now_ns >= pending.closes_ns) return end_window(EndReason::Duration);
+  if (machine.opener == Opener::Window) {
+    if (window.steps != 0 && machine.step >= pending.closing_step) end_window(EndReason::Steps);
+    return;
+  }
+  if (now_ns < pending.opens_ns ||
+      (window.counts_steps() && (!between_steps || machine.step < pending.opening_step)))
+    return;
+  if (is_open()) return;
+  if (pending.cycle <= machine.cycle)
+    return end_window(EndReason::Parent);  // it was recorded with the parent
+  pending.closing_step = machine.step + window.steps;
+  if (window.counts_steps() && window.duration_ns != 0) pending.closes_ns = now_ns + window.duration_ns;
+  open(Opener::Window, pending.cycle, pending.content);
+  if (!is_open()) end_window(EndReason::Cancelled);
+}
+
+void arm(const wire::Command& command, bool at_start) {
+  const wire::Window& window = command.window;
+  const std::int64_t opens_ns = wire::clock_ns() + (window.start_unix_ns - wire::clock_ns(CLOCK_REALTIME));
+  machine.pending = {
+      .armed = true,
+      .cycle = command.cycle,
+      .content = command.content,
+      .window = window,
+      .opens_ns = opens_ns,
+      .closes_ns = window.duration_ns != 0 && !window.counts_steps() ? opens_ns + window.duration_ns : kNever,
+      .opening_step = std::max(window.start_step, machine.step + (at_start ? 0 : 1) + window.warmup_steps),
+  };
+  machine.step_hash = hash_if_set(command.step_name.data());
+  apply_window(at_start);
+}
+
+void rotate(EndReason reason) {
+  if (machine.opener != Opener::Flight) return;
+  segments::open(0, false, reason);
+  machine.rotates_ns =
+      wire::clock_ns() + std::max(settings().flight.keep_last_ns / kSegmentsPerWindow, kShortestSegmentNs);
+}
+
+void carry_out(const wire::Command& command, bool at_start) {
+  switch (command.order) {
+    case wire::Order::Capture:
+      return arm(command, at_start);
+    case wire::Order::Cancel:
+      return end_window(EndReason::Cancelled);
+    case wire::Order::Follow:
+      return follow(command);
+    case wire::Order::Dump:
+      return rotate(command.reason);
+  }
+}
+
+// A cycle that the program did not open itself may hold only the end of a step.
+bool step_is_shown() { return !machine.began_in_mid_step || machine.step_began >= machine.cycle_began; }
+
+void record_step(wire::Ticks ended) {
+  if (!step_is_shown()) return;
+  if (Recorder recorder; recorder) {
+    recorder->write(wire::Step{{}, machine.step, std::max(machine.step_began, machine.cycle_began), ended});
+  }
+}
+
+}  // namespace
+
+void add_source(Source& source) {
+  const Turn turn;
+  const auto known = std::span(sources).first(source_count);
+  const bool is_new = std::ranges::find(known, &source) == known.end();
+  if (!turn || (is_new && source_count == sources.size())) return;
+  if (is_new) sources[source_count++] = &source;
+  source.update(machine.needs);
+}
+
+wire::Content content() {
+  const std::uint64_t packed = machine.content.load(std::memory_order_relaxed);
+  wire::Content content;
+  std::memcpy(static_cast<void*>(&content), &packed, sizeof content);
+  return content;
+}
+
+std::uint32_t starter_tid() { return machine.starter; }
+bool in_started_cycle() { return machine.opener == Opener::Start; }
+
+void start_called() {
+  const Turn turn;
+  if (!turn || !settings().obeys_start_calls()) return;
+  if (machine.opener == Opener::Start) {
+    return session::note("cudaProfilerStart inside a cycle and cudaProfilerStop outside one change nothing");
+  }
+  session::refresh_rank();
+  take_over(Opener::Start);
+  if (machine.opener == Opener::WholeRun) close(EndReason::Discarded);
+  if (!is_open()) open_next(Opener::Start);
+  settle();
+}
+
+void stop_called() {
+  wire::Epoch closed = 0;
+  {
+    const Turn turn;
+    if (!turn || !settings().obeys_start_calls()) return;
+    if (machine.opener == Opener::Parent) take_over(Opener::Start);
+    if (machine.opener != Opener::Start) {
+      if (settings().max_cycles != 0 && machine.own_cycle >= settings().max_cycles && machine.drives_itself)
+        return;
+      return session::note(
+          "cudaProfilerStart inside a cycle and cudaProfilerStop outside one change nothing");
+    }
+    closed = close(EndReason::Stop);
+    settle();
+  }
+  const Unnoticed unnoticed;
+  segments::flush_at_stop();
+  // A scheduler may kill the whole job, collector included, as soon as this returns.
+  wire::Area& area = session::area();
+  area.store_wanted.store(closed);
+  const bool collector_lives = wire::clock_ns() - area.heartbeat_ns.load() < kStoreWaitNs;
+  if (collector_lives) wait_for(kStoreWaitNs, [&] { return area.stored_epoch.load() >= closed; });
+}
+
+std::uint8_t duties_of(std::string_view name) {
+  const std::uint64_t range_hash = machine.range_hash.load(std::memory_order_relaxed);
+  const std::uint64_t step_hash = machine.step_hash.load(std::memory_order_relaxed);
+  if ((range_hash | step_hash) == 0) return 0;
+  const std::uint64_t hash = hash_text(name);
+  return (hash == range_hash ? kBoundsCycle : 0) | (hash == step_hash ? kEndsStep : 0);
+}
+
+void range_opening(std::uint8_t duties) {
+  if ((duties & kBoundsCycle) == 0) return;
+  const Turn turn;
+  if (!turn) return;
+  take_over(Opener::Range);
+  if (machine.ranges_open++ == 0 && !is_open()) open_next(Opener::Range);
+  settle();
+}
+
+void range_closed(std::uint8_t duties) {
+  if ((duties & kEndsStep) != 0) step_ended();
+  if ((duties & kBoundsCycle) == 0) return;
+  const Turn turn;
+  if (!turn || machine.ranges_open == 0) return;
+  if (--machine.ranges_open == 0 && machine.opener == Opener::Range) close(EndReason::Range);
+  settle();
+}
+
+void step_ended() {
+  const Turn turn;
+  if (!turn) return;
+  const wire::Ticks ended = now();
+  record_step(ended);
+  const double slow_factor = settings().flight.slow_step_factor;
+  // Step 0 holds the program's start-up.
+  if (slow_factor > 0 && machine.step > 0 && machine.pace.is_slow(ended - machine.step_began, slow_factor))
+    session::area().slow_steps.fetch_add(1);
+  session::area().steps.store(++machine.step);
+
+  if (settings().schedule.active > 0) {
+    // A rank that lags its parent has followed it in too early.
+    if (machine.opener == Opener::Parent && phase_of(settings().schedule, machine.step - 1) < Phase::Record)
+      close(EndReason::Discarded);
+    take_over(Opener::Schedule);
+    apply_schedule(false);
+  } else if (counts_steps()) {
+    if (machine.opener == Opener::Parent)
+      machine.pending.closing_step = machine.step + machine.pending.window.steps - (step_is_shown() ? 1 : 0);
+    take_over(Opener::Window);
+    apply_window(true);
+    wire::ring_doorbell(session::area());  // a duration may have begun
+  }
+  settle();
+  machine.step_began = now();
+}
+
+void begin_process(const wire::Welcome& welcome) {
+  const wire::Settings& asked = welcome.settings;
+  const std::lock_guard lock(machine.mutex);
+  set_content(asked.content);
+  machine.range_hash = asked.capture == wire::Capture::Range ? hash_text(asked.range_name.data()) : 0;
+  machine.step_hash = hash_if_set(asked.step_name.data());
+
+  const bool follows = welcome.follows;
+  if (follows) follow(welcome.follow);
+  if (welcome.has_window) arm(welcome.window, !follows);
+  if (asked.flight.keep_last_ns != 0) {
+    open(Opener::Flight, 0, asked.content);
+    machine.rotates_ns = wire::clock_ns() + asked.flight.keep_last_ns / kSegmentsPerWindow;
+  } else if (asked.schedule.active > 0) {
+    if (!follows) apply_schedule(true);
+  } else if (!follows && !asked.window.is_set() &&
+             (asked.capture == wire::Capture::Auto || asked.capture == wire::Capture::All)) {
+    open_next(Opener::WholeRun);
+  }
+  settle();
+  machine.step_began = now();
+  if (welcome.takes_commands) service_thread::start();
+}
+
+void end_process(EndReason reason) {
+  // exit() may come from a signal handler on a thread that holds the lock. The collector then ends the cycle.
+  if (!wait_for(wire::kSecond, [] { return machine.mutex.try_lock(); })) return;
+  const std::lock_guard lock(machine.mutex, std::adopt_lock);
+  machine.ended = true;
+  if (is_open()) close(reason);
+  segments::seal_all();
+}
+
+void obey(const wire::Command& command) {
+  const Turn turn;
+  if (!turn) return;
+  carry_out(command, false);
+  settle();
+}
+
+std::int64_t run_timers() {
+  const Turn turn;
+  if (!turn) return kNever;
+  apply_window(false);
+  if (wire::clock_ns() >= machine.rotates_ns) rotate(EndReason::Rotated);
+  settle();
+  const Pending& pending = machine.pending;
+  if (!pending.armed) return machine.opener == Opener::Flight ? machine.rotates_ns : kNever;
+  return is_open() || pending.window.counts_steps() ? pending.closes_ns : pending.opens_ns;
+}
+
+void after_fork() {
+  new (&machine) Machine;
+  segments::after_fork();
+  for (Source* source : std::span(sources).first(source_count)) source->after_fork();
+}
+
+}  // namespace kerntap::interpose::cycles

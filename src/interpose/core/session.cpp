@@ -1,0 +1,172 @@
+#include "interpose/core/session.hpp"
+
+#include <cstdarg>
+#include <mutex>
+#include <new>
+#include <utility>
+
+#include "interpose/core/connection.hpp"
+#include "interpose/core/cycles.hpp"
+#include "interpose/core/service_thread.hpp"
+#include "interpose/host/launch_context.hpp"
+#include "interpose/host/loader.hpp"
+#include "interpose/host/manners.hpp"
+#include "interpose/sources/cuda/cupti/activity.hpp"
+#include "interpose/sources/python/interpreter.hpp"
+#include "interpose/sources/torch/attachment.hpp"
+#include "interpose/stacks/fork_guard.hpp"
+#include "interpose/writer/labels.hpp"
+#include "interpose/writer/recorder.hpp"
+#include "wire/job.hpp"
+
+namespace kerntap::interpose::session {
+namespace {
+
+struct State {
+  std::mutex start_mutex;
+  std::mutex note_mutex;
+  std::atomic<std::uint32_t> starting_tid{0};
+  int pid = 0;
+  std::uint32_t forked_from = 0;
+  bool rank_is_set = false;
+  ChunkPool pool;  // its area is null until the session is up, and stays so if kerntap steps aside
+  wire::Welcome welcome;
+};
+constinit State state;
+constinit bool handlers_registered = false;
+
+bool is_ours() { return state.pool.area != nullptr && state.pid == getpid(); }
+
+// Nothing inherited is destroyed or unlocked: its owners do not exist here.
+void after_fork() {
+  const Unnoticed unnoticed;
+  gate.epoch.store(kNotStarted);
+  if (state.pool.area != nullptr) {
+    // Replaced rather than unmapped, in case the fork came from a signal handler in the middle of a record.
+    [[maybe_unused]] void* same = mmap(state.pool.area, sizeof(wire::Area), PROT_READ | PROT_WRITE,
+                                       MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  }
+  const std::uint32_t parent = state.welcome.serial != 0 ? state.welcome.serial : state.forked_from;
+  new (&state) State;
+  state.forked_from = parent;
+  if (!loader_is_sound()) hide_from_nvtx();
+  reset_thread_states();
+  stacks::in_forked_child();
+  labels::after_fork();
+  cupti::after_fork();
+  service_thread::after_fork();
+  cycles::after_fork();
+}
+
+void end_session(int status, void* /*unused*/) {
+  const Unnoticed unnoticed;
+  area().exit_status = status;
+  area().exited.store(1);
+  refresh_rank();
+  cycles::end_process(wire::EndReason::Exit);
+  if (state.welcome.wait_at_exit) connection::await_traces(area());
+}
+
+void register_handlers() {
+  if (std::exchange(handlers_registered, true)) return;
+  pthread_atfork(stacks::before_fork, stacks::after_fork_in_parent, after_fork);
+  if (sysconf(_SC_PAGESIZE) == sizeof gate) madvise(&gate, sizeof gate, MADV_WIPEONFORK);
+}
+
+void note_other_injection(const char* variable, const char* what) {
+  const char* path = std::getenv(variable);
+  if (path != nullptr && file_name(path) != file_name(launch_context().shim_path.data())) {
+    note("%s names another tool (%s), so %s go to it and are not in this trace", variable, path, what);
+  }
+}
+
+bool connect() {
+  const std::lock_guard lock(state.start_mutex);
+  if (gate.epoch.load() != kNotStarted) return false;
+  state.starting_tid = current_tid();
+  state.pid = getpid();
+  register_handlers();
+  state.pool.area = connection::join(state.forked_from, state.welcome);
+  if (state.pool.area != nullptr) {
+    state.pool.use_counter = state.welcome.use_counter;
+    refresh_rank();
+    note_other_injection("CUDA_INJECTION64_PATH", "GPU records");
+    note_other_injection("NVTX_INJECTION64_PATH", "NVTX ranges");
+    cycles::begin_process(state.welcome);
+  }
+  wire::Epoch not_started = kNotStarted;
+  gate.epoch.compare_exchange_strong(not_started, kIdle);
+  state.starting_tid = 0;
+  return state.pool.area != nullptr;
+}
+
+}  // namespace
+
+bool start() {
+  if (gate.epoch.load(std::memory_order_acquire) == kNotStarted) {
+    const Unnoticed unnoticed;
+    if (state.pid != 0 && state.pid != getpid()) after_fork();  // forked without the handlers
+    if (state.starting_tid == current_tid()) return false;
+    launch_context();
+    if (connect()) {
+      python::attach();
+      torch::attach();
+    }
+  }
+  return state.pool.area != nullptr;
+}
+
+const wire::Settings& settings() { return state.welcome.settings; }
+ChunkPool& pool() { return state.pool; }
+wire::Area& area() { return *state.pool.area; }
+
+void note(const char* format, ...) {
+  const Unnoticed unnoticed;
+  wire::NoteText text{};
+  va_list arguments;
+  va_start(arguments, format);
+  std::vsnprintf(text.data(), text.size(), format, arguments);
+  va_end(arguments);
+
+  const std::lock_guard lock(state.note_mutex);
+  const std::uint32_t count = area().note_count.load();
+  if (count >= wire::kMaxNotes) return;
+  for (std::uint32_t index = 0; index < count; ++index) {
+    if (area().notes[index] == text) return;
+  }
+  area().notes[count] = text;
+  area().note_count.store(count + 1);
+}
+
+void set_rank(int rank, int world_size) {
+  state.rank_is_set = true;
+  area().world_size.store(world_size);
+  area().rank.store(rank);
+}
+
+void refresh_rank() {
+  const wire::Place place = wire::place_from_environment();
+  if (state.rank_is_set || place.rank < 0) return;
+  area().world_size.store(place.world_size);
+  area().rank.store(place.rank);
+}
+
+void on_load() { launch_context(); }
+
+// Other libraries' destructors are still to come, and may make events or crash. A handler that is registered
+// now runs after all of them.
+void on_unload() {
+  if (state.pid == 0) connection::report_unused();
+  if (is_ours()) on_exit(end_session, nullptr);
+}
+
+// This may run in a signal handler or a vfork child, so the service thread does the work.
+void on_hard_exit(int status) {
+  if (state.pid == 0) connection::report_unused();
+  if (!is_ours()) return;
+  service_thread::flush_for_exit();
+  area().exit_status = status;
+  area().exited.store(1);
+}
+
+}  // namespace kerntap::interpose::session

@@ -1,0 +1,70 @@
+#include "interpose/sources/nvtx/strings.hpp"
+
+#include <atomic>
+#include <cstdlib>
+#include <new>
+
+#include "interpose/host/manners.hpp"
+#include "interpose/writer/hash.hpp"
+
+namespace kerntap::interpose::nvtx {
+namespace {
+
+// Chains only grow, at the front, so they need no lock and stay whole across a fork.
+constinit std::array<std::atomic<const KeptText*>, 16384> chains{};
+
+const KeptText* find(const KeptText* chain, std::uint64_t key) {
+  while (chain != nullptr && chain->key != key) chain = chain->next;
+  return chain;
+}
+
+const KeptText* keep_under(std::uint64_t key, std::string_view text) {
+  std::atomic<const KeptText*>& chain = chains[key % chains.size()];
+  const KeptText* front = chain.load();
+  KeptText* added = nullptr;
+  do {
+    if (const KeptText* known = find(front, key); known != nullptr && known->text == text) {
+      std::free(added);
+      return known;
+    }
+    if (added == nullptr) {
+      const Unnoticed unnoticed;
+      auto* memory = static_cast<char*>(std::malloc(sizeof(KeptText) + text.size()));
+      if (memory == nullptr) return nullptr;
+      char* copy = memory + sizeof(KeptText);
+      added = new (memory) KeptText{nullptr, key, {copy, text.copy(copy, text.size())}};
+    }
+    added->next = front;
+  } while (!chain.compare_exchange_weak(front, added));
+  return added;
+}
+
+std::uint64_t category_key(const KeptText* domain, std::uint32_t category) {
+  return mix(reinterpret_cast<std::uintptr_t>(domain), category);
+}
+
+}  // namespace
+
+const KeptText* keep(std::string_view text) { return keep_under(hash_text(text), text); }
+
+void name_category(const KeptText* domain, std::uint32_t category, std::string_view name) {
+  keep_under(category_key(domain, category), name);
+}
+
+const KeptText* category_name(const KeptText* domain, std::uint32_t category) {
+  const std::uint64_t key = category_key(domain, category);
+  return find(chains[key % chains.size()].load(), key);
+}
+
+Narrowed::Narrowed(const wchar_t* wide) {
+  constexpr std::array<unsigned, 4> kLeadBits{0x00, 0xc0, 0xe0, 0xf0};
+  for (; wide != nullptr && *wide != L'\0' && size_ + kLeadBits.size() <= bytes_.size(); ++wide) {
+    const auto code =
+        static_cast<std::uint32_t>(*wide) <= 0x10ffff ? static_cast<std::uint32_t>(*wide) : 0xfffdU;
+    int trailing = int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
+    bytes_[size_++] = static_cast<char>(kLeadBits[trailing] | code >> (6 * trailing));
+    while (trailing-- > 0) bytes_[size_++] = static_cast<char>(0x80 | (code >> (6 * trailing) & 0x3f));
+  }
+}
+
+}  // namespace kerntap::interpose::nvtx

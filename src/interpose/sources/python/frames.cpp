@@ -1,0 +1,171 @@
+#include "interpose/sources/python/frames.hpp"
+
+#include <array>
+#include <cstdlib>
+
+#include "interpose/writer/hash.hpp"
+
+namespace kerntap::interpose::python {
+namespace {
+
+constexpr std::array<Layout, 5> kLayouts{{
+    {10, 24, kAbsent, 56, 24, 32, 96, kAbsent, kAbsent, 176},
+    {11, 56, 8, 64, 48, 32, 56, 68, kAbsent, 184},
+    {12, 56, 0, 64, 8, 0, 56, kAbsent, 70, 192},
+    {13, 72, kAbsent, 80, 8, 0, 56, kAbsent, 70, 200},
+    {14, 72, kAbsent, 80, 8, 0, 56, kAbsent, 74, 208},
+}};
+constexpr char kFirstShimOwner = 3;
+constexpr std::uintptr_t kReferenceTags = 3;  // 3.14 keeps flags in a reference's low bits
+
+// In a type object, and as PyType_GetSlot numbers them.
+constexpr int kBasicSizeOffset = 32;
+constexpr int kDeallocateOffset = 48;
+constexpr int kDeallocateSlot = 52;
+constexpr int kMembersSlot = 72;
+
+struct CodeOffsets {
+  ssize_t name, qualified_name, file, first_line;
+} code_offsets;
+
+// The code type describes its own attributes.
+ssize_t offset_of(std::string_view attribute) {
+  struct Member {
+    const char* name;
+    int type;
+    ssize_t offset;
+    int flags;
+    const char* documentation;
+  };
+  const auto* member = static_cast<const Member*>(api.PyType_GetSlot(api.PyCode_Type, kMembersSlot));
+  for (; member != nullptr && member->name != nullptr; ++member) {
+    if (member->name == attribute) return member->offset;
+  }
+  return kAbsent;
+}
+
+// A bit for each remembered code object. A collision costs only a needless new generation.
+std::array<std::atomic<std::uint64_t>, 16384> remembered;
+
+std::pair<std::atomic<std::uint64_t>&, std::uint64_t> bit_of(const Object* code) {
+  const std::uint64_t hash = mix(0, reinterpret_cast<std::uintptr_t>(code));
+  return {remembered[hash / 64 % remembered.size()], std::uint64_t{1} << hash % 64};
+}
+
+// Decoding a line reads its function's table from the start, and new stacks mostly repeat old frames. A slot
+// holds a line under the high bits of its key.
+std::array<std::atomic<std::uint64_t>, 8192> known_lines;
+constexpr std::uint64_t kLineMask = (1 << 20) - 1;
+
+void (*free_code)(Object*) = nullptr;
+
+void forget_and_free_code(Object* code) {
+  if (const auto [word, bit] = bit_of(code); (word.load(std::memory_order_relaxed) & bit) != 0) {
+    code_generation.fetch_add(1);
+  }
+  free_code(code);
+}
+
+// Code watchers would do this, but they came with 3.12 and registering one needs the GIL.
+bool watch_for_freed_code() {
+  using Deallocate = decltype(free_code);
+  auto& slot = *reinterpret_cast<Deallocate*>(reinterpret_cast<char*>(api.PyCode_Type) + kDeallocateOffset);
+  if (api.PyType_GetSlot(api.PyCode_Type, kDeallocateSlot) != reinterpret_cast<void*>(slot)) return false;
+  free_code = slot;
+  std::atomic_ref(slot).store(forget_and_free_code);
+  return true;
+}
+
+}  // namespace
+
+bool learn_layout() {
+  const char* version = api.Py_GetVersion();
+  if (!std::string_view(version).starts_with("3.")) return false;
+  const long minor_version = std::strtol(version + 2, nullptr, 10);
+  for (const Layout& candidate : kLayouts) {
+    // Builds with a larger object header, free-threaded or tracing references, fail the second test.
+    if (candidate.minor_version != minor_version ||
+        field<ssize_t>(api.PyCode_Type, kBasicSizeOffset) != candidate.code_size) {
+      continue;
+    }
+    layout = candidate;
+    code_offsets = {offset_of("co_name"), offset_of(minor_version > 10 ? "co_qualname" : "co_name"),
+                    offset_of("co_filename"), offset_of("co_firstlineno")};
+    const auto [name, qualified_name, file, first_line] = code_offsets;
+    return name > 0 && qualified_name > 0 && file > 0 && first_line > 0 && watch_for_freed_code();
+  }
+  return false;
+}
+
+bool Code::is_valid() const {
+  const auto is_text = [](const Object* object) {
+    return type_of(object) == api.PyUnicode_Type ||
+           api.PyType_IsSubtype(type_of(object), api.PyUnicode_Type) != 0;
+  };
+  return object_ != nullptr && type_of(object_) == api.PyCode_Type && is_text(qualified_name()) &&
+         is_text(file());
+}
+
+const Object* Code::name() const { return field<const Object*>(object_, code_offsets.name); }
+const Object* Code::qualified_name() const {
+  return field<const Object*>(object_, code_offsets.qualified_name);
+}
+const Object* Code::file() const { return field<const Object*>(object_, code_offsets.file); }
+int Code::first_line() const { return field<int>(object_, code_offsets.first_line); }
+
+void Code::remember() const {
+  const auto [word, bit] = bit_of(object_);
+  if ((word.load(std::memory_order_relaxed) & bit) == 0) word.fetch_or(bit);
+}
+
+bool Frame::is_shim() const {
+  return layout.owner != kAbsent && field<char>(frame_, layout.owner) >= kFirstShimOwner;
+}
+
+bool Frame::is_entry() const {
+  if (layout.is_entry != kAbsent) return field<bool>(frame_, layout.is_entry);
+  return layout.owner == kAbsent || !previous() || previous().is_shim();
+}
+
+Code Frame::code() const {
+  return Code(reinterpret_cast<const Object*>(field<std::uintptr_t>(frame_, layout.code) & ~kReferenceTags));
+}
+
+int Frame::line() const {
+  const std::uint64_t key = mix(code_generation.load(std::memory_order_relaxed), site());
+  std::atomic<std::uint64_t>& slot = known_lines[key % known_lines.size()];
+  const std::uint64_t known = slot.load(std::memory_order_relaxed);
+  if ((known ^ key) <= kLineMask) return static_cast<int>(known & kLineMask);
+  const int line = decode_line();
+  if (static_cast<std::uint64_t>(line) <= kLineMask)
+    slot.store((key & ~kLineMask) | line, std::memory_order_relaxed);
+  return line;
+}
+
+int Frame::decode_line() const {
+  const Object* object = code().object();
+  const auto offset = layout.minor_version > 10 ? field(frame_, layout.position) -
+                                                      reinterpret_cast<const char*>(object) - layout.code_size
+                                                : field<int>(frame_, layout.position) * 2;
+  const int line = api.PyCode_Addr2Line(object, static_cast<int>(offset));
+  return line > 0 ? line : code().first_line();
+}
+
+std::string_view encode(const Object* text, std::span<char> buffer) {
+  std::size_t size = 0;
+  const ssize_t length = api.PyUnicode_GetLength(text);
+  for (ssize_t index = 0; index < length && size + 4 <= buffer.size(); ++index) {
+    const char32_t point = api.PyUnicode_ReadChar(text, index);
+    // U+DC80 to U+DCFF stand for the bytes of a file name that is not UTF-8.
+    if (point < 0x80 || (point >= 0xdc80 && point <= 0xdcff)) {
+      buffer[size++] = static_cast<char>(point);
+      continue;
+    }
+    int trailing = point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+    buffer[size++] = static_cast<char>(0xff80 >> trailing | point >> 6 * trailing);
+    while (trailing-- > 0) buffer[size++] = static_cast<char>(0x80 | (point >> 6 * trailing & 0x3f));
+  }
+  return {buffer.data(), size};
+}
+
+}  // namespace kerntap::interpose::python

@@ -1,0 +1,54 @@
+#include "interpose/sources/python/python_stack.hpp"
+
+#include <climits>
+
+#include "interpose/sources/python/interpreter.hpp"
+#include "interpose/sources/python/walk.hpp"
+
+namespace kerntap::interpose::python {
+namespace {
+
+// For a str that a remembered code object owns.
+wire::Id text_of(Recorder& recorder, const Object* text) {
+  const std::uint64_t key =
+      mix(code_generation.load(std::memory_order_relaxed), reinterpret_cast<std::uintptr_t>(text));
+  if (const wire::Id id = recorder->find(wire::Definition::Text, key)) return id;
+  std::array<char, PATH_MAX> buffer;
+  return recorder->define(wire::Definition::Text, key, encode(text, buffer));
+}
+
+[[gnu::noinline]] wire::Id define_stack(Recorder& recorder, Frame top, std::uint64_t hash) {
+  std::array<wire::PythonFrame, wire::kMaxStackDepth> frames;
+  std::size_t depth = 0;
+  const bool is_sound = for_each_shown_frame(top, [&](Frame frame) {
+    frames[depth++] = {text_of(recorder, frame.code().qualified_name()),
+                       text_of(recorder, frame.code().file()), static_cast<std::uint32_t>(frame.line()),
+                       frame.is_entry()};
+  });
+  if (!is_sound) return 0;
+  return recorder->define(wire::Definition::PythonStack, hash,
+                          {reinterpret_cast<const char*>(frames.data()), depth * sizeof frames[0]});
+}
+
+wire::Id capture(Recorder& recorder, const void* call) {
+  if (!frames_are_readable()) return 0;
+  const Frame top = Frame::top();
+  if (!top) return 0;
+  std::uint64_t hash = held_stack.hash;
+  if (top.address() != held_stack.top_frame) {
+    hash = hash_frames(top);
+    if (call != nullptr) held_stack = {call, top.address(), hash};
+  }
+  const wire::Id id = recorder->find(wire::Definition::PythonStack, hash);
+  return id != 0 ? id : define_stack(recorder, top, hash);
+}
+
+[[gnu::noinline]] wire::Id capture_unheld(Recorder& recorder) { return capture(recorder, nullptr); }
+
+}  // namespace
+
+// Programs with no Python pay for the test alone.
+wire::Id capture_stack(Recorder& recorder) { return frames_are_readable() ? capture_unheld(recorder) : 0; }
+wire::Id hold_stack(Recorder& recorder, const void* call) { return capture(recorder, call); }
+
+}  // namespace kerntap::interpose::python

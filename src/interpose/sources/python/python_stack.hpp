@@ -1,0 +1,25 @@
+#pragma once
+
+#include "interpose/writer/recorder.hpp"
+
+namespace kerntap::interpose::python {
+
+// The calling thread's Python frames, read without the GIL. 0 if it has none.
+wire::Id capture_stack(Recorder& recorder);
+
+// The same, from a native call that keeps the frames as they are until `release_stack(call)`. Until then,
+// captures from the same Python frame skip the walk.
+wire::Id hold_stack(Recorder& recorder, const void* call);
+
+struct HeldStack {
+  const void* call;
+  const void* top_frame;
+  std::uint64_t hash;
+};
+inline thread_local HeldStack held_stack __attribute__((tls_model("initial-exec"))){};
+
+inline void release_stack(const void* call) {
+  if (held_stack.call == call) held_stack = {};
+}
+
+}  // namespace kerntap::interpose::python

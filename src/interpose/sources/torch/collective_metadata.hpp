@@ -1,0 +1,30 @@
+// Gives a collective's open span its name, size and group, under Kineto's keys. Call outside any Recorder.
+#pragma once
+
+#include "interpose/sources/torch/objects.hpp"
+#include "interpose/writer/arguments.hpp"
+
+namespace kerntap::interpose::torch {
+
+using Description = Arguments<4096>;
+
+constexpr std::string_view kNameKey = "Collective name";
+constexpr std::string_view kRankKey = "Rank";
+constexpr std::string_view kGroupSizeKey = "Group size";
+constexpr std::string_view kGroupDescriptionKey = "Process Group Description";
+
+struct Membership {
+  std::int64_t rank = -1;
+  std::int64_t size = 0;
+  std::string_view description;
+};
+
+// Also takes the process's rank from a membership of the default group.
+void publish(wire::Token token, const Description& description, const Membership& membership);
+
+void load_collectives();
+
+// For a `record_param_comms` operator.
+void describe_nccl_collective(const RecordFunction& call, wire::Token token);
+
+}  // namespace kerntap::interpose::torch

@@ -1,0 +1,86 @@
+#include "interpose/sources/torch/gloo.hpp"
+
+#include "interpose/core/session.hpp"
+#include "interpose/sources/python/saved_stacks.hpp"
+#include "interpose/sources/torch/collective_metadata.hpp"
+
+namespace kerntap::interpose::torch {
+namespace {
+
+// c10d::Backend: the rank and the size, then two strings, the group's name and its description.
+constexpr int kBackendRank = 16;
+constexpr int kBackendSize = 20;
+constexpr int kBackendName = 32;
+thread_local const char* gloo_backend __attribute__((tls_model("initial-exec"))) = nullptr;
+thread_local const void* gloo_work __attribute__((tls_model("initial-exec"))) = nullptr;
+
+bool looks_like_string(const char* string) {
+  if (library.string_size != kModernStringSize) return true;  // those versions no longer change
+  const auto size = field<std::size_t>(string, 8);
+  const auto capacity = field<std::size_t>(string, 16);
+  return field(string, 0) == string + 16 ? size < 16 : size <= capacity && capacity >= 16 && capacity < 4096;
+}
+
+Membership add_gloo_group(Description& description) {
+  const char* name = gloo_backend + kBackendName;
+  Membership membership{field<int>(gloo_backend, kBackendRank), field<int>(gloo_backend, kBackendSize), {}};
+  if (membership.rank < 0 || membership.rank >= membership.size || !looks_like_string(name) ||
+      !looks_like_string(name + library.string_size)) {
+    session::note(
+        "this PyTorch lays out its process groups in a way that kerntap does not know: gloo's "
+        "collectives name no group");
+    return {};
+  }
+  membership.description = string_at(name + library.string_size);
+  description.add(kRankKey, membership.rank).add(kGroupSizeKey, membership.size);
+  description.add("Process Group Name", string_at(name));
+  if (!membership.description.empty()) description.add(kGroupDescriptionKey, membership.description);
+  return membership;
+}
+
+// The names that NCCL's collectives have for the common types.
+std::string_view scalar_type_name(const Tensor& tensor) {
+  static constexpr std::array<std::string_view, 16> kNames{
+      "Byte",        "Char",         "Short",         "Int",  "Long",  "Half",   "Float",  "Double",
+      "ComplexHalf", "ComplexFloat", "ComplexDouble", "Bool", "QInt8", "QUInt8", "QInt32", "BFloat16"};
+  return tensor.type() < kNames.size() ? kNames[tensor.type()] : tensor.type_name();
+}
+
+}  // namespace
+
+void become_gloo_worker(const void* backend) { gloo_backend = static_cast<const char*>(backend); }
+
+void on_gloo_work_queued(const void* work) {
+  const Recorder recorder(Recorder::Purpose::Detail);
+  if (recorder && recorder.thread().content.python_stacks()) {
+    python::save_stack(work);
+  } else {
+    python::forget_stack(work);
+  }
+}
+
+void on_gloo_work_taken(const void* work) { gloo_work = work; }
+
+wire::Id stack_of_gloo_work(Recorder& recorder) {
+  return gloo_work != nullptr ? python::recall_stack(recorder, gloo_work) : wire::Id{};
+}
+
+void describe_gloo_collective(const RecordFunction& call, wire::Token token) {
+  Description description;
+  description.add(kNameKey, call.name().substr(kGlooPrefix.size()));
+  if (library.inputs_known) {
+    std::int64_t elements = 0;
+    const Tensor* last = nullptr;
+    for (const Value& input : call.inputs()) {
+      if (!input.is_tensor() || !input.tensor().is_defined()) continue;
+      last = &input.tensor();
+      elements += last->element_count();
+    }
+    if (last != nullptr) description.add("In msg nelems", elements).add("dtype", scalar_type_name(*last));
+  }
+  const Membership membership =
+      gloo_backend != nullptr && library.fields_known ? add_gloo_group(description) : Membership{};
+  publish(token, description, membership);
+}
+
+}  // namespace kerntap::interpose::torch

@@ -1,0 +1,22 @@
+// Gloo's ranges name neither their group nor their caller. But each group has worker threads of its own, and
+// each range belongs to the work that its thread has taken from the queue.
+#pragma once
+
+#include "interpose/sources/torch/objects.hpp"
+#include "interpose/writer/recorder.hpp"
+
+namespace kerntap::interpose::torch {
+
+constexpr std::string_view kGlooPrefix = "gloo:";
+
+void become_gloo_worker(const void* backend);
+void on_gloo_work_queued(const void* work);
+void on_gloo_work_taken(const void* work);
+
+// The Python stack that queued the calling worker's collective. 0 on any other thread.
+wire::Id stack_of_gloo_work(Recorder& recorder);
+
+// Call outside any Recorder.
+void describe_gloo_collective(const RecordFunction& call, wire::Token token);
+
+}  // namespace kerntap::interpose::torch

@@ -1,0 +1,28 @@
+// Turns recorded stacks into the frames that a user wants to see, and finds the user's own line.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "replay/definitions.hpp"
+#include "replay/symbols/symbolizer.hpp"
+
+namespace kerntap::trace {
+
+struct StackFrame {
+  std::string name;
+  std::string module;  // empty for Python
+  std::string file;
+  std::uint32_t line = 0;
+  bool is_transparent = false;  // see Symbol
+};
+
+// Innermost first, without kerntap's, CUDA's and the interpreter's own frames. Any argument may be null;
+// without a symbolizer, native frames are module plus offset.
+std::vector<StackFrame> merge_stacks(const Definition* native, const Definition* python,
+                                     Symbolizer* symbolizer);
+
+// "file:line" of the innermost frame in the user's own code, or nothing.
+std::string user_source(const std::vector<StackFrame>& frames);
+
+}  // namespace kerntap::trace

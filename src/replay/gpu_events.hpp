@@ -1,0 +1,72 @@
+// Joins GPU records to their launches by correlation id, and projects host ranges onto the GPU's rows.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+
+#include "replay/context.hpp"
+#include "trace/occupancy.hpp"
+
+namespace kerntap::trace {
+
+// The records are read twice. The first pass measures each launch's work, so that a range can be written
+// before the work inside it: viewers nest spans of equal extent in the order of the file.
+class GpuEvents {
+ public:
+  enum class Pass : std::uint8_t { Measure, Write };
+
+  GpuEvents(TraceContext& trace, CycleContext& cycle) : trace_(trace), cycle_(cycle) {}
+
+  void begin_pass(Pass pass);
+  // False if the records are damaged.
+  bool read(wire::Bytes bytes);
+  // Between the passes.
+  void project_ranges();
+  // After both.
+  void find_unfinished_launches();
+
+ private:
+  struct Placed {
+    std::int64_t start_ns = 0;
+    std::int64_t end_ns = 0;
+    BadTime bad_time = BadTime::None;
+  };
+
+  struct Stream {
+    Lanes lanes;
+    bool has_overlaps = false;
+    std::uint32_t ranges_from = 0;  // the thread whose ranges share the stream's own row
+  };
+  using StreamKey = std::pair<std::uint16_t, std::uint32_t>;
+
+  struct KnownOccupancy {
+    DefinitionPtr device;
+    DefinitionPtr kernel;
+    std::optional<Occupancy> estimate;
+  };
+
+  void align_clocks(const wire::GpuClock& record);
+  void label(const wire::Label& record, wire::Labelled what);
+  [[nodiscard]] Placed place(const wire::GpuWork& work, const std::optional<Launch>& launch) const;
+  void on_work(const wire::GpuWork& work, wire::GpuActivity activity);
+  void measure(const wire::GpuWork& work, const Placed& placed, LaunchIndex index);
+  void write(const wire::GpuWork& work, wire::GpuActivity activity, const Placed& placed, LaunchIndex index);
+  void add_occupancy(const wire::GpuWork& kernel);
+  Row row_for(const wire::GpuWork& work, wire::GpuActivity activity, const Placed& placed);
+  std::optional<std::uint32_t> awaited_stream(const DefinitionPtr& sync_arguments);
+  void write_flow(const Event& work, LaunchIndex index);
+
+  TraceContext& trace_;
+  CycleContext& cycle_;
+  Pass pass_ = Pass::Measure;
+  Definitions definitions_;
+  std::optional<std::int64_t> offset_ns_;  // from CUPTI's clock to the trace's
+  std::map<StreamKey, Stream> streams_;
+  std::map<std::int64_t, std::uint16_t> device_of_context_;
+  std::map<std::uint64_t, std::optional<std::uint32_t>> stream_of_handle_;  // empty if it named several
+  std::map<std::uint16_t, DefinitionPtr> devices_;
+  std::unordered_map<wire::Id, KnownOccupancy> occupancies_;  // by the id of a kernel's arguments
+  std::vector<Argument> arguments_;
+};
+
+}  // namespace kerntap::trace

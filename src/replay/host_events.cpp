@@ -1,0 +1,381 @@
+#include "replay/host_events.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace kerntap::trace {
+namespace {
+
+using wire::Span;
+
+// Beyond this, a thread's oldest open span is written as unfinished.
+constexpr std::size_t kMostOpenSpans = 8192;
+constexpr std::size_t kMostEarlyEnds = 100'000;
+constexpr std::size_t kMostThreadsDescribed = 16;
+constexpr std::size_t kMostSpansDescribed = 6;
+
+bool is_range(Span kind) {
+  return kind == Span::Range || kind == Span::DetachedRange || kind == Span::Resumed;
+}
+bool is_shared(wire::Token token) { return (token & wire::kSharedToken) != 0; }
+
+Category category_of(Span kind) {
+  switch (kind) {
+    case Span::Operator:
+      return Category::Operator;
+    case Span::RuntimeCall:
+    case Span::RuntimePoll:
+      return Category::RuntimeCall;
+    case Span::DriverCall:
+    case Span::DriverPoll:
+      return Category::DriverCall;
+    case Span::PythonCall:
+      return Category::PythonFunction;
+    default:
+      return Category::Range;
+  }
+}
+
+bool is_call(Span kind) {
+  return category_of(kind) == Category::RuntimeCall || category_of(kind) == Category::DriverCall;
+}
+
+}  // namespace
+
+bool HostEvents::read(const wire::BlockHeader& block, wire::Bytes bytes) {
+  Thread& thread = threads_[block.writer];
+  thread.tid = block.tid;
+  const bool is_whole = wire::for_each_record(
+      bytes, [&](const wire::Header& header, wire::Bytes record) { on_record(thread, header, record); });
+  if (block.is_last == 0) return is_whole;
+
+  // The thread is gone, but another may still end the spans that it shared.
+  for (std::size_t index = thread.open.size(); index-- > 0;) {
+    if (!is_shared(thread.open[index].token)) close(thread, index, thread.latest_ns, true);
+  }
+  if (thread.open.empty()) {
+    threads_.erase(block.writer);
+  } else {
+    thread.definitions = {};
+  }
+  return is_whole;
+}
+
+void HostEvents::on_record(Thread& thread, const wire::Header& header, wire::Bytes record) {
+  using wire::Kind;
+  using wire::load;
+  switch (header.kind) {
+    case Kind::Define:
+      return thread.definitions.add(header, record);
+    case Kind::Begin:
+      return begin(thread, load<wire::Begin>(record), static_cast<Span>(header.variant));
+    case Kind::End:
+      return end(thread, load<wire::End>(record));
+    case Kind::Amend:
+      return amend(thread, load<wire::Amend>(record));
+    case Kind::Correlate:
+      return correlate(thread, load<wire::Correlate>(record), static_cast<wire::Work>(header.variant));
+    case Kind::Autograd:
+      return link_autograd(thread, load<wire::Autograd>(record), static_cast<wire::Pass>(header.variant));
+    case Kind::Memory:
+      return write_memory(thread, load<wire::Memory>(record), header.variant);
+    case Kind::Step:
+      return write_step(load<wire::Step>(record));
+    case Kind::Wait:
+      return write_wait(thread, load<wire::Wait>(record));
+    case Kind::Label:
+      return label(thread, load<wire::Label>(record), static_cast<wire::Labelled>(header.variant));
+    default:
+      return;
+  }
+}
+
+// A thread that moves to another core may read a slightly earlier count, which must not break the nesting.
+std::int64_t HostEvents::time_of(Thread& thread, wire::Ticks ticks) {
+  return thread.latest_ns = std::max(thread.latest_ns, cycle_.timeline.ns(ticks));
+}
+
+Row HostEvents::row_of(Thread& thread) {
+  return std::exchange(thread.has_row, true) ? Row{trace_.pid, thread.tid} : trace_.rows.thread(thread.tid);
+}
+
+void HostEvents::send(const Event& event) {
+  if (event.start_ns + event.duration_ns >= cycle_.window_start_ns) trace_.sink.event(event);
+}
+
+void HostEvents::begin(Thread& thread, const wire::Begin& record, Span kind) {
+  // A flight recorder's window has several segments, and each repeats the open ranges.
+  if (kind == Span::Resumed &&
+      std::ranges::find(thread.open, record.token, &Open::token) != thread.open.end())
+    return;
+  if (thread.open.size() == kMostOpenSpans) close(thread, 0, thread.latest_ns, true);
+
+  const Definitions& defined = thread.definitions;
+  const Definition* native = defined.get(record.stack.native, wire::Definition::NativeStack).get();
+  const Definition* python = defined.get(record.stack.python, wire::Definition::PythonStack).get();
+  Open span{.token = record.token,
+            .kind = kind,
+            .start_ns = time_of(thread, record.time),
+            .name = defined.text(record.name),
+            .arguments = defined.arguments(record.arguments),
+            .site = trace_.stacks.site(native, python),
+            .launch_before = thread.last_launch};
+  if (kind == Span::Operator) span.external_id = ++trace_.last_external_id;
+  if (!thread.open.empty() && thread.open.back().in_backward) {
+    const Open& outer = thread.open.back();
+    span.in_backward = true;
+    span.forward_site = outer.forward_site;
+    span.backward_source = outer.backward_source;
+    // A line of its own means that the user wrote this part of the backward pass.
+    if (span.site.source == 0 || span.site.source == outer.backward_source)
+      span.site = trace_.stacks.backward_site(native, python, outer.forward_site);
+  }
+  if (kind == Span::Mark) return write_span(thread, span, row_of(thread), span.start_ns, false);
+
+  thread.open.push_back(std::move(span));
+  if (!is_shared(record.token)) return;
+  shared_open_[record.token] = &thread;
+  if (const auto early = early_ends_.extract(record.token))
+    close(thread, thread.open.size() - 1, early.mapped(), false, true);
+}
+
+void HostEvents::end(Thread& thread, const wire::End& record) {
+  const std::int64_t end_ns = time_of(thread, record.time);
+  Thread* owner = &thread;
+  if (is_shared(record.token)) {
+    const auto found = shared_open_.find(record.token);
+    if (found == shared_open_.end()) {
+      if (early_ends_.size() == kMostEarlyEnds) early_ends_.clear();  // most began before the cycle
+      early_ends_[record.token] = end_ns;
+      return;
+    }
+    owner = found->second;
+  }
+  // There is none if its begin was dropped, or came before the cycle.
+  for (std::size_t index = owner->open.size(); index-- > 0;) {
+    if (owner->open[index].token == record.token)
+      return close(*owner, index, end_ns, false, owner != &thread);
+  }
+}
+
+void HostEvents::close(Thread& thread, std::size_t index, std::int64_t end_ns, bool unfinished,
+                       bool ended_elsewhere) {
+  Open& span = thread.open[index];
+  end_ns = std::max(end_ns, span.start_ns);
+  const auto later = thread.open.begin() + static_cast<std::ptrdiff_t>(index) + 1;
+  const bool crosses = std::any_of(later, thread.open.end(),
+                                   [](const Open& other) { return other.kind != Span::DetachedRange; });
+  const bool nests = !crosses && !ended_elsewhere && span.kind != Span::DetachedRange;
+
+  if (is_range(span.kind) && span.launch_before != thread.last_launch) {
+    if (span.external_id == 0) span.external_id = ++trace_.last_external_id;
+    Launches& launches = cycle_.launches;
+    const RangeOverLaunches range{launches.keep(span.name), span.external_id, span.launch_before,
+                                  thread.last_launch,       thread.tid,       nests};
+    launches.ranges.edit(launches.range_count++) = range;
+  }
+  write_span(thread, span,
+             nests ? row_of(thread) : trace_.rows.beside(row_of(thread), Side::Ranges, span.start_ns, end_ns),
+             end_ns, unfinished);
+  if (is_shared(span.token)) shared_open_.erase(span.token);
+  thread.open.erase(later - 1);
+}
+
+void HostEvents::write_span(Thread& thread, const Open& span, Row row, std::int64_t end_ns, bool unfinished) {
+  Event event{.category = category_of(span.kind),
+              .instant = span.kind == Span::Mark,
+              .unfinished = unfinished,
+              .name = text_of(span.name),
+              .pid = row.pid,
+              .tid = row.tid,
+              .start_ns = span.start_ns,
+              .duration_ns = end_ns - span.start_ns,
+              .correlation = span.correlation,
+              .external_id = span.external_id,
+              .frame = span.site.frame,
+              .source = trace_.stacks.source(span.site.source)};
+  if (is_call(span.kind) && span.external_id == 0) event.external_id = enclosing_id(thread);
+
+  arguments_.clear();
+  for (const DefinitionPtr* list : {&span.arguments, &span.amendment}) {
+    if (!*list) continue;
+    const ArgumentList& decoded = (*list)->arguments();
+    arguments_.insert(arguments_.end(), decoded.items().begin(), decoded.items().end());
+    if (!decoded.source().empty()) event.source = decoded.source();
+  }
+  if (span.sequence >= 0)
+    arguments_.insert(arguments_.end(), {{"Sequence number", span.sequence},
+                                         {"Fwd thread id", std::int64_t{span.forward_thread}}});
+  if (span.kind == Span::Resumed) arguments_.push_back({"began_earlier", true});
+  if (span.is_captured) arguments_.push_back({"during_capture", true});
+  event.arguments = arguments_;
+  send(event);
+}
+
+// The innermost operator, or else the innermost range, which gets an id only now that it is needed.
+std::uint64_t HostEvents::enclosing_id(Thread& thread) {
+  const auto outermost = thread.open.rend();
+  auto span = std::find_if(thread.open.rbegin(), outermost,
+                           [](const Open& open) { return open.kind == Span::Operator; });
+  if (span == outermost)
+    span =
+        std::find_if(thread.open.rbegin(), outermost, [](const Open& open) { return is_range(open.kind); });
+  if (span == outermost) return 0;
+  if (span->external_id == 0) span->external_id = ++trace_.last_external_id;
+  return span->external_id;
+}
+
+void HostEvents::amend(Thread& thread, const wire::Amend& record) {
+  const auto span = std::find_if(thread.open.rbegin(), thread.open.rend(),
+                                 [&](const Open& open) { return open.token == record.token; });
+  if (span == thread.open.rend()) return;
+  span->amendment = thread.definitions.arguments(record.arguments);
+  if (span->correlation != 0 && span->amendment && span->amendment->arguments().find<std::int64_t>("error")) {
+    cycle_.launches.all.edit(thread.last_launch).has_failed = true;
+  }
+}
+
+void HostEvents::correlate(Thread& thread, const wire::Correlate& record, wire::Work work) {
+  if (thread.open.empty() || !is_call(thread.open.back().kind) || record.correlation == 0) return;
+  Launches& launches = cycle_.launches;
+  Open& call = thread.open.back();
+  if (call.correlation == 0) {
+    call.external_id = enclosing_id(thread);
+    const auto collective = std::find_if(thread.open.rbegin(), thread.open.rend(), [](const Open& open) {
+      return text_of(open.name) == "record_param_comms";
+    });
+    const SpillTexts::Key collective_arguments =
+        collective == thread.open.rend()
+            ? 0
+            : launches.keep(collective->amendment ? collective->amendment : collective->arguments);
+    launches.all.edit(++launches.count) = {.start_ns = call.start_ns,
+                                           .external_id = call.external_id,
+                                           .collective = collective_arguments,
+                                           .site = call.site,
+                                           .tid = thread.tid,
+                                           .previous = thread.last_launch};
+    thread.last_launch = launches.count;
+  }
+  // A call that starts CUDA may pass through several ids; its own work comes last.
+  call.correlation = record.correlation;
+  call.is_captured = work == wire::Work::Captured;
+  launches.by_correlation.edit(record.correlation) = thread.last_launch;
+  const SpillTexts::Key kernel_name = launches.keep(thread.definitions.text(record.kernel_name));
+  Launch& launch = launches.all.edit(thread.last_launch);
+  launch.stream_handle = record.stream_handle;
+  launch.work = std::max(launch.work, work);
+  if (kernel_name != 0) launch.kernel_name = kernel_name;
+}
+
+void HostEvents::link_autograd(Thread& thread, const wire::Autograd& record, wire::Pass pass) {
+  constexpr int kSequenceBits = 40;
+  if (thread.open.empty() || record.sequence < 0) return;
+  Open& op = thread.open.back();
+  op.sequence = record.sequence;
+  const std::uint64_t key =
+      (std::uint64_t{record.forward_thread} << kSequenceBits) + static_cast<std::uint64_t>(record.sequence);
+  // Operators share a number until one of them makes a node, so the last to start is the one.
+  if (pass == wire::Pass::Forward) {
+    forward_ops_.edit(key) = {op.start_ns, op.site, thread.tid};
+    return;
+  }
+
+  op.forward_thread = record.forward_thread;
+  const ForwardOp forward = forward_ops_.get(key);
+  if (forward.tid != 0 && forward.start_ns >= cycle_.window_start_ns) {
+    const std::uint64_t id = ++trace_.last_flow_id;
+    trace_.sink.flow({FlowKind::Backward, true, id, trace_.pid, forward.tid, forward.start_ns});
+    trace_.sink.flow({FlowKind::Backward, false, id, trace_.pid, thread.tid, op.start_ns});
+  }
+  const auto credit = [&](Open& span) {
+    span.sequence = op.sequence;
+    span.forward_thread = op.forward_thread;
+    if (forward.site.frame == 0) return;
+    if (!std::exchange(span.in_backward, true)) span.backward_source = span.site.source;
+    span.forward_site = forward.site;
+    span.site = trace_.stacks.backward_site(nullptr, nullptr, forward.site);
+  };
+  credit(op);
+  // The engine's wrapper also sums the gradients that the node returns.
+  if (thread.open.size() >= 2 &&
+      text_of(thread.open.end()[-2].name).starts_with("autograd::engine::evaluate_function"))
+    credit(thread.open.end()[-2]);
+}
+
+void HostEvents::label(Thread& thread, const wire::Label& record, wire::Labelled what) {
+  const std::string_view name = text_of(thread.definitions.text(record.value));
+  if (what == wire::Labelled::OwnThread) trace_.rows.name_thread(thread.tid, name, false);
+  if (what == wire::Labelled::Thread)
+    trace_.rows.name_thread(static_cast<std::uint32_t>(record.key), name, true);
+  if (what == wire::Labelled::Stream) cycle_.stream_names[record.key] = name;
+}
+
+void HostEvents::write_memory(Thread& thread, const wire::Memory& record, std::int64_t device_type) {
+  const std::array<Argument, 6> arguments{{
+      {"Total Reserved", static_cast<std::int64_t>(record.total_reserved)},
+      {"Total Allocated", static_cast<std::int64_t>(record.total_allocated)},
+      {"Bytes", record.bytes},
+      {"Addr", static_cast<std::int64_t>(record.address)},
+      {"Device Id", std::int64_t{record.device}},
+      {"Device Type", device_type},
+  }};
+  const Row row = row_of(thread);
+  send({.category = Category::HostInstant,
+        .instant = true,
+        .name = "[memory]",
+        .pid = row.pid,
+        .tid = row.tid,
+        .start_ns = time_of(thread, record.time),
+        .arguments = arguments});
+}
+
+// A step ends wherever the optimizer does, perhaps deep inside other ranges, so steps have their own row.
+void HostEvents::write_step(const wire::Step& record) {
+  const std::int64_t start_ns = cycle_.timeline.ns(record.begin);
+  const std::int64_t end_ns = std::max(start_ns, cycle_.timeline.ns(record.end));
+  const Row row = trace_.rows.beside({trace_.pid, 0}, Side::Steps, start_ns, end_ns);
+  send({.category = Category::Range,
+        .name = fmt::format("ProfilerStep#{}", record.number),
+        .pid = row.pid,
+        .tid = row.tid,
+        .start_ns = start_ns,
+        .duration_ns = end_ns - start_ns});
+}
+
+// It may be written between the reading of an end's time and the record of it, so it has a row of its own.
+void HostEvents::write_wait(Thread& thread, const wire::Wait& record) {
+  const std::int64_t start_ns = cycle_.timeline.ns(record.begin);
+  const std::int64_t end_ns = std::max(start_ns, cycle_.timeline.ns(record.end));
+  const Row row = trace_.rows.beside(row_of(thread), Side::Overlapping, start_ns, end_ns);
+  send({.category = Category::Overhead,
+        .name = "Waiting for kerntap",
+        .pid = row.pid,
+        .tid = row.tid,
+        .start_ns = start_ns,
+        .duration_ns = end_ns - start_ns});
+}
+
+void HostEvents::describe_open_spans(const Thread& thread) {
+  if (thread.open.empty() || trace_.loose.threads.size() == kMostThreadsDescribed) return;
+  constexpr std::size_t kLongestName = 120;
+  std::vector<std::string_view> names;
+  if (thread.open.size() > kMostSpansDescribed) names.emplace_back("...");
+  std::string_view source;
+  for (const Open& span : std::span(thread.open).last(std::min(thread.open.size(), kMostSpansDescribed))) {
+    names.push_back(text_of(span.name).substr(0, kLongestName));
+    if (span.site.source != 0) source = trace_.stacks.source(span.site.source);
+  }
+  trace_.loose.threads.push_back(fmt::format("thread {} was inside {}{}{}", thread.tid,
+                                             fmt::join(names, " > "), source.empty() ? "" : " at ", source));
+}
+
+void HostEvents::finish() {
+  for (auto& [writer, thread] : threads_) {
+    describe_open_spans(thread);
+    const std::int64_t end_ns = std::max(cycle_.end_ns, thread.latest_ns);
+    while (!thread.open.empty()) close(thread, thread.open.size() - 1, end_ns, true);
+  }
+}
+
+}  // namespace kerntap::trace

@@ -1,0 +1,16 @@
+subdir('symbols')
+
+replay = declare_dependency(
+  link_with: static_library('replay',
+    'call_stack.cpp',
+    'completeness.cpp',
+    'definitions.cpp',
+    'gpu_events.cpp',
+    'host_events.cpp',
+    'replay.cpp',
+    'stack_table.cpp',
+    'tick_converter.cpp',
+    dependencies: [recording, symbols, trace],
+  ),
+  dependencies: [recording, symbols, trace],
+)

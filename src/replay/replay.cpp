@@ -1,0 +1,117 @@
+#include "replay/replay.hpp"
+
+#include "replay/completeness.hpp"
+#include "replay/gpu_events.hpp"
+#include "replay/host_events.hpp"
+
+namespace kerntap::trace {
+namespace {
+
+using wire::BlockHeader;
+using wire::Role;
+
+class Replayer {
+ public:
+  Replayer(TraceContext& trace, const ReplayOptions& options, std::uint64_t total_size)
+      : trace_(trace), options_(options), total_size_(total_size) {}
+
+  // False if the recording is damaged.
+  bool replay(const RecordedCycle& recorded) {
+    CycleContext cycle{Timeline(recorded.clock, recorded.facts.base_ns), Launches(trace_.scratch)};
+    cycle.end_ns = cycle.timeline.ns(recorded.status.end_ticks);
+    if (recorded.facts.keep_last_ns > 0)
+      cycle.window_start_ns = cycle.timeline.ns(recorded.status.progress_ticks) -
+                              std::min(recorded.facts.keep_last_ns, kLatestNs);
+    is_whole_ = true;
+    {
+      HostEvents host(trace_, cycle);
+      for (const Role role : {Role::Host, Role::Autograd}) {
+        read(recorded, role, 1,
+             [&](const BlockHeader& block, wire::Bytes bytes) { return host.read(block, bytes); });
+      }
+      host.finish();
+    }
+    GpuEvents gpu(trace_, cycle);
+    for (const GpuEvents::Pass pass : {GpuEvents::Pass::Measure, GpuEvents::Pass::Write}) {
+      gpu.begin_pass(pass);
+      read(recorded, Role::Gpu, 0.5, [&](const BlockHeader&, wire::Bytes bytes) { return gpu.read(bytes); });
+      if (pass == GpuEvents::Pass::Measure) gpu.project_ranges();
+    }
+    gpu.find_unfinished_launches();
+    return is_whole_;
+  }
+
+ private:
+  template <class Read>
+  void read(const RecordedCycle& recorded, Role role, double weight, Read read_block) {
+    const auto wanted = [role](const BlockHeader& block) {
+      return block.type == wire::BlockType::Records && block.role == role;
+    };
+    const auto visit = [&](const BlockHeader& block, wire::Bytes bytes) {
+      // A block that the end of the file cuts short is not damage.
+      is_whole_ &= read_block(block, bytes) || bytes.size() < block.size;
+      size_done_ += weight * static_cast<double>(bytes.size());
+      if (options_.on_progress) options_.on_progress(size_done_ / static_cast<double>(total_size_));
+    };
+    for (const std::filesystem::path& path : recorded.paths)
+      is_whole_ &= wire::RecordingReader(path).read(wanted, visit);
+  }
+
+  TraceContext& trace_;
+  const ReplayOptions& options_;
+  std::uint64_t total_size_;
+  double size_done_ = 0;
+  bool is_whole_ = true;
+};
+
+}  // namespace
+
+RecordedCycle::RecordedCycle(std::uint32_t cycle_number, std::vector<std::filesystem::path> recordings)
+    : number(cycle_number), paths(std::move(recordings)) {
+  for (const std::filesystem::path& path : paths) {
+    const wire::RecordingReader reader(path);
+    const wire::Status earlier = std::exchange(status, reader.header().status);
+    status.dropped += earlier.dropped;
+    status.losses |= earlier.losses;
+    status.progress_ticks = std::max(status.progress_ticks, earlier.progress_ticks);
+    size += reader.size();
+    is_cut |= reader.size() < status.sealed_size;
+    reader.read([](const BlockHeader& block) { return block.type != wire::BlockType::Records; },
+                [this](const BlockHeader& block, wire::Bytes bytes) {
+                  if (bytes.size() < block.size) return;
+                  if (block.type == wire::BlockType::Facts) facts = wire::Facts::decode(bytes);
+                  if (block.type == wire::BlockType::Clock)
+                    clock.push_back(wire::load<wire::ClockPoint>(bytes));
+                });
+  }
+  // The recording that would have said why the cycle ended was never sealed, or never begun.
+  if (status.end == wire::EndReason::Rotated || status.sealed_size == 0)
+    status.end = wire::EndReason::Unknown;
+}
+
+std::vector<std::string> replay(const std::vector<RecordedCycle>& cycles, Sink& sink,
+                                const ReplayOptions& options) {
+  const RecordedCycle& last = cycles.back();
+  TraceInfo info = describe_process(last, options.is_all_cycles);
+  sink.begin(info);
+
+  TraceContext trace{sink, last.facts.pid, options.scratch, StackTable(sink, options.symbolizer)};
+  std::uint64_t total_size = 1;
+  for (const RecordedCycle& cycle : cycles) total_size += cycle.size;
+  Replayer replayer(trace, options, total_size);
+  Verdict verdict;
+  for (const RecordedCycle& cycle : cycles) {
+    trace.loose.threads.clear();
+    trace.loose.streams.clear();
+    verdict.add(cycle, replayer.replay(cycle));
+  }
+  const std::string program =
+      last.facts.command.empty() ? "" : std::filesystem::path(last.facts.command.front()).filename().string();
+  trace.rows.describe(sink, program);
+
+  std::vector<std::string> warnings = verdict.conclude(last, trace, info);
+  sink.end(info);
+  return warnings;
+}
+
+}  // namespace kerntap::trace

@@ -1,0 +1,57 @@
+// The tree of all stacks in one trace. Each node is sent to the sink once.
+#pragma once
+
+#include <tuple>
+#include <unordered_map>
+
+#include "replay/call_stack.hpp"
+#include "support/interner.hpp"
+
+namespace kerntap::trace {
+
+// Where something was called from.
+struct Site {
+  FrameId frame = 0;
+  Interner::Id source = 0;
+};
+
+class StackTable {
+ public:
+  // Past this, new stacks keep their source line but have no frames.
+  static constexpr std::size_t kMaxNodes = 1'000'000;
+
+  StackTable(Sink& sink, Symbolizer* symbolizer) : sink_(sink), symbolizer_(symbolizer) {}
+
+  Site site(const Definition* native, const Definition* python) {
+    return native != nullptr || python != nullptr ? look_up(native, python, nullptr) : Site{};
+  }
+  // For work in a backward pass, which is shown as called from the forward line that caused it.
+  Site backward_site(const Definition* native, const Definition* python, Site forward) {
+    return look_up(native, python, &forward);
+  }
+
+  [[nodiscard]] std::string_view source(Interner::Id id) const { return sources_[id]; }
+  [[nodiscard]] bool overflowed() const { return overflowed_; }
+
+ private:
+  using Key = std::tuple<std::uint64_t, std::uint64_t, std::uint64_t>;
+  struct KeyHash {
+    std::size_t operator()(const Key& key) const {
+      return (std::get<0>(key) * 0x9e3779b97f4a7c15 + std::get<1>(key)) * 0x9e3779b97f4a7c15 +
+             std::get<2>(key);
+    }
+  };
+
+  Site look_up(const Definition* native, const Definition* python, const Site* forward);
+  FrameId add_path(FrameId root, const std::vector<StackFrame>& frames);
+
+  Sink& sink_;
+  Symbolizer* symbolizer_;
+  Interner sources_;
+  Interner frame_texts_;
+  std::unordered_map<std::uint64_t, FrameId> nodes_;  // by parent and frame text
+  std::unordered_map<Key, Site, KeyHash> known_;
+  bool overflowed_ = false;
+};
+
+}  // namespace kerntap::trace

@@ -1,0 +1,113 @@
+#include "replay/symbols/elf_file.hpp"
+
+#include <elfutils/libdwelf.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <isa-l/crc.h>
+
+#include <filesystem>
+
+#include "support/descriptor.hpp"
+
+namespace kerntap::trace {
+namespace {
+
+std::uint32_t checksum(const ElfFile& file) {
+  std::size_t size = 0;
+  const char* bytes = elf_rawfile(file.get(), &size);
+  return crc32_gzip_refl(0, reinterpret_cast<const unsigned char*>(bytes), size);
+}
+
+std::string path_by_build_id(const std::string& debug_root, std::string_view build_id) {
+  std::string hex;
+  for (const unsigned char byte : build_id) hex += fmt::format("{:02x}", byte);
+  return fmt::format("{}/.build-id/{}/{}.debug", debug_root, hex.substr(0, 2), hex.substr(2));
+}
+
+}  // namespace
+
+std::unique_ptr<ElfFile> ElfFile::open(const std::string& path) {
+  auto file = std::make_unique<ElfFile>();
+  const Descriptor fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!fd || fstat(fd.get(), &file->status_) != 0 || !S_ISREG(file->status_.st_mode)) return nullptr;
+  elf_version(EV_CURRENT);
+  file->elf_.reset(elf_begin(fd.get(), ELF_C_READ_MMAP, nullptr));
+  // From here on libelf reads the mapping alone, so a thousand modules cost no descriptors.
+  if (elf_kind(file->get()) != ELF_K_ELF || elf_cntl(file->get(), ELF_C_FDREAD) != 0) return nullptr;
+  file->path_ = path;
+  return file;
+}
+
+std::string_view ElfFile::build_id() const {
+  const void* bytes = nullptr;
+  const ssize_t size = dwelf_elf_gnu_build_id(get(), &bytes);
+  return size > 0 ? std::string_view(static_cast<const char*>(bytes), size) : std::string_view();
+}
+
+Elf_Scn* ElfFile::find_section(GElf_Word type, GElf_Shdr& header) const {
+  Elf_Scn* section = nullptr;
+  while ((section = elf_nextscn(get(), section)) != nullptr) {
+    if (gelf_getshdr(section, &header) != nullptr && header.sh_type == type) break;
+  }
+  return section;
+}
+
+bool ElfFile::has_section(std::string_view name) const {
+  std::size_t names = 0;
+  elf_getshdrstrndx(get(), &names);
+  GElf_Shdr header;
+  for (Elf_Scn* section = nullptr; gelf_getshdr(section = elf_nextscn(get(), section), &header) != nullptr;) {
+    const char* found = elf_strptr(get(), names, header.sh_name);
+    if (found != nullptr && name == found) return true;
+  }
+  return false;
+}
+
+bool ElfFile::has_segment(GElf_Word type) const {
+  GElf_Phdr header;
+  for (int i = 0; gelf_getphdr(get(), i, &header) != nullptr; ++i) {
+    if (header.p_type == type) return true;
+  }
+  return false;
+}
+
+std::vector<std::string_view> ElfFile::dynamic_strings(GElf_Sxword tag) const {
+  GElf_Shdr header;
+  Elf_Data* entries = elf_getdata(find_section(SHT_DYNAMIC, header), nullptr);
+  std::vector<std::string_view> strings;
+  GElf_Dyn entry;
+  for (int i = 0; gelf_getdyn(entries, i, &entry) != nullptr; ++i) {
+    if (entry.d_tag != tag) continue;
+    if (const char* text = elf_strptr(get(), header.sh_link, entry.d_un.d_val)) strings.emplace_back(text);
+  }
+  return strings;
+}
+
+std::unique_ptr<ElfFile> ElfFile::open_debug_file(const std::string& debug_root) const {
+  const std::string_view id = build_id();
+  if (!id.empty()) {
+    auto file = open(path_by_build_id(debug_root, id));
+    if (file && file->build_id() == id) return file;
+  }
+  GElf_Word expected_checksum = 0;
+  const char* link = dwelf_elf_gnu_debuglink(get(), &expected_checksum);
+  if (link == nullptr) return nullptr;
+  std::error_code ignored;
+  const std::string folder = std::filesystem::canonical(path_, ignored).parent_path();
+  for (const std::string& place : {folder, folder + "/.debug", debug_root + folder}) {
+    auto file = open(place + '/' + link);
+    if (!file || (file->status_.st_ino == status_.st_ino && file->status_.st_dev == status_.st_dev)) continue;
+    if (id.empty() ? checksum(*file) == expected_checksum : file->build_id() == id) return file;
+  }
+  return nullptr;
+}
+
+bool ElfFile::overwritten() const {
+  struct stat now{};
+  if (stat(path_.c_str(), &now) != 0 || now.st_ino != status_.st_ino || now.st_dev != status_.st_dev)
+    return false;
+  return now.st_size != status_.st_size || now.st_mtim.tv_sec != status_.st_mtim.tv_sec ||
+         now.st_mtim.tv_nsec != status_.st_mtim.tv_nsec;
+}
+
+}  // namespace kerntap::trace

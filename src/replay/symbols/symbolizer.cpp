@@ -1,0 +1,130 @@
+#include "replay/symbols/symbolizer.hpp"
+
+#include <cxxabi.h>
+
+#include <cstdlib>
+#include <map>
+#include <unordered_map>
+
+#include "replay/symbols/debug_info.hpp"
+#include "replay/symbols/elf_file.hpp"
+#include "replay/symbols/range_index.hpp"
+
+namespace kerntap::trace {
+namespace {
+
+// A symbol's name without its version, or the mark of a copy that the optimiser made.
+std::string_view plain_name(std::string_view name) {
+  for (const char* mark :
+       {"@", ".cold", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".localalias", ".llvm."}) {
+    name = name.substr(0, name.find(mark));
+  }
+  return name;
+}
+
+// The functions of one file's symbol table. Names are read on demand: libtorch has a hundred megabytes of
+// them.
+class SymbolTable {
+ public:
+  // Whether `file` has a table of that type.
+  bool read(const ElfFile* file, GElf_Word type) {
+    GElf_Shdr header;
+    Elf_Data* symbols = file != nullptr ? elf_getdata(file->find_section(type, header), nullptr) : nullptr;
+    if (symbols == nullptr) return false;
+    elf_ = file->get();
+    names_section_ = header.sh_link;
+    // Local symbols come first in a table, so of two aliases the index finds the public one.
+    GElf_Sym symbol;
+    for (int i = 0; gelf_getsym(symbols, i, &symbol) != nullptr; ++i) {
+      const int kind = GELF_ST_TYPE(symbol.st_info);
+      if ((kind == STT_FUNC || kind == STT_GNU_IFUNC) && symbol.st_shndx != SHN_UNDEF) {
+        index_.add(symbol.st_value, symbol.st_value + symbol.st_size, symbol.st_name);
+      }
+    }
+    index_.sort();
+    return true;
+  }
+
+  std::string_view name_at(std::uint64_t address) {
+    const GElf_Word* offset = index_.find(address);
+    const char* name = offset != nullptr ? elf_strptr(elf_, names_section_, *offset) : nullptr;
+    return name != nullptr ? plain_name(name) : "";
+  }
+
+ private:
+  Elf* elf_ = nullptr;
+  std::size_t names_section_ = 0;
+  RangeIndex<GElf_Word> index_;
+};
+
+class ModuleSymbols {
+ public:
+  ModuleSymbols(const Module& module, const std::string& debug_root) : file_(ElfFile::open(module.path)) {
+    if (file_ && !module.build_id.empty() && file_->build_id() != module.build_id) file_.reset();
+    if (!file_) return;
+    debug_info_ = DebugInfo::open(*file_);
+    if (!debug_info_) debug_file_ = file_->open_debug_file(debug_root);
+    if (debug_file_) debug_info_ = DebugInfo::open(*debug_file_);
+    if (!table_.read(file_.get(), SHT_SYMTAB) && !table_.read(debug_file_.get(), SHT_SYMTAB)) {
+      table_.read(file_.get(), SHT_DYNSYM);
+    }
+  }
+
+  std::span<const Symbol> resolve(std::uint64_t address) {
+    const auto [entry, is_new] = resolved_.try_emplace(address);
+    if (is_new && readable()) entry->second = look_up(address);
+    return entry->second;
+  }
+
+ private:
+  bool readable() {
+    overwritten_ =
+        overwritten_ || (file_ && file_->overwritten()) || (debug_file_ && debug_file_->overwritten());
+    return file_ && !overwritten_;
+  }
+
+  std::vector<Symbol> look_up(std::uint64_t address) {
+    const std::string_view symbol = table_.name_at(address);
+    std::vector<Symbol> frames;
+    if (debug_info_) frames = debug_info_->frames(address, symbol);
+    if (frames.empty() && !symbol.empty()) frames.push_back({demangle(symbol), {}, 0});
+    return frames;
+  }
+
+  std::unique_ptr<ElfFile> file_;
+  std::unique_ptr<ElfFile> debug_file_;
+  std::unique_ptr<DebugInfo> debug_info_;
+  SymbolTable table_;
+  bool overwritten_ = false;
+  std::unordered_map<std::uint64_t, std::vector<Symbol>> resolved_;
+};
+
+}  // namespace
+
+struct Symbolizer::State {
+  std::string debug_root;
+  std::map<std::pair<std::string, std::string>, ModuleSymbols> modules;  // by path and build id
+};
+
+Symbolizer::Symbolizer(std::string debug_root) : state_(new State{std::move(debug_root), {}}) {}
+
+Symbolizer::~Symbolizer() = default;
+
+std::span<const Symbol> Symbolizer::resolve(const Module& module, std::uint64_t address) {
+  auto& symbols =
+      state_->modules.try_emplace({module.path, module.build_id}, module, state_->debug_root).first->second;
+  return symbols.resolve(address);
+}
+
+std::string demangle(std::string_view name) {
+  std::string text(name);
+  // Without this test, a C function named "f" would come back as the type "float".
+  if (!name.starts_with("_Z")) return text;
+  if (char* readable = abi::__cxa_demangle(text.c_str(), nullptr, nullptr, nullptr)) {
+    text = readable;
+    std::free(readable);
+  }
+  return text;
+}
+
+}  // namespace kerntap::trace
