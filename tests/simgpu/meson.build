@@ -6,6 +6,7 @@ driver_sources = files(
   'driver/api.cpp',
   'driver/copies.cpp',
   'driver/devices.cpp',
+  'driver/graphs.cpp',
   'driver/launches.cpp',
   'driver/machine.cpp',
   'driver/streams.cpp',
@@ -41,7 +42,7 @@ simgpu_libcuda = shared_library('cuda', driver_sources,
 
 runtime_bodies = static_library('runtime_bodies', runtime_sources,
   gnu_symbol_visibility: 'hidden', dependencies: simgpu_common, override_options: simgpu_options)
-cupti_bodies = static_library('cupti_bodies', 'cupti/buffers.cpp', 'cupti/recorder.cpp',
+cupti_bodies = static_library('cupti_bodies', 'cupti/buffers.cpp', 'cupti/ids.cpp', 'cupti/recorder.cpp',
   dependencies: simgpu_common, override_options: simgpu_options)
 
 versioned_libraries = {

@@ -24,6 +24,8 @@ struct Switches {
   std::int64_t launch_id = 505;
   bool nested_ids = false;
   bool no_symbol_names = false;
+  std::int64_t bad_symbol_names = 0;
+  std::int64_t init_ns = 0;
 
   std::int64_t cupti_version = 0;  // 0: the library's own
   std::string subscriber;
@@ -41,6 +43,18 @@ struct Switches {
   bool flush_records = false;
   bool stale_graph_ids = false;
   bool ids_need_api_records = false;
+  bool disable_deadlocks = false;
+  bool callback_lock = false;
+  std::int64_t device_buffer = 0;
+  bool drop_graphs = false;
+  bool early_graphs = false;
+  bool separate_peer_copies = false;
+  bool keep_buffer = false;
+  bool teardown = false;
+  bool disable_loses = false;
+  std::int64_t flush_ns = 0;
+  bool fatal_in_enable = false;
+  bool callbacks_need_kind = false;
 };
 
 const Switches& switches();

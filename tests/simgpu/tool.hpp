@@ -47,6 +47,7 @@ struct Work {
   std::uint64_t end = 0;
   std::uint32_t graph = 0;
   std::uint64_t graph_node = 0;
+  std::uint64_t instantiated = 0;  // when its graph was
 
   const char* name = nullptr;
   std::array<unsigned, 3> grid{};
@@ -81,6 +82,7 @@ class Tool {
  public:
   virtual void driver_initialized() = 0;
   virtual void api(CUpti_ApiCallbackSite where, ApiCall& call) = 0;
+  virtual void resource(CUpti_CallbackIdResource event, CUcontext context, CUpti_GraphData* graph) = 0;
   virtual void queued(const Work& work) = 0;
   virtual void synchronized(const Sync& sync) = 0;
   virtual void overhead(CUpti_ActivityOverheadKind kind, std::uint64_t start) = 0;
@@ -100,6 +102,7 @@ enum class Inside : std::uint8_t {
   Program,
   Injection,
   ApiCallback,
+  ResourceCallback,
   BufferRequest,
   BufferCompletion,
   HostFunction
@@ -111,7 +114,9 @@ struct Stream;
 struct ThreadState {
   Inside inside;
   bool per_thread_stream;
-  bool api_recorded;          // an enclosing call is getting an API record
+  bool api_recorded;  // API records are on for an enclosing call
+  bool bad_symbol;
+  const ApiSite* outermost;   // null outside API calls
   std::uint32_t correlation;  // 0 outside API calls
   Context* context;
 };
@@ -132,6 +137,15 @@ class InsideScope {
 std::uint64_t now();  // CLOCK_REALTIME, CUPTI's clock
 bool driver_is_initialized();
 bool forked_after_initialization();
+// Whether cuInit has begun on another thread, and no context exists yet.
+bool driver_is_starting_elsewhere();
+std::uint64_t exit_time();  // when the program's exit handlers began, or 0
+void sleep_until(std::uint64_t time);
+
+// A null context is the thread's. All 0 if there is none, or if the stream is not valid.
+Place place_of(CUcontext context, CUstream stream, bool per_thread_stream);
 std::uint32_t context_id(const Context* context);
+std::uint32_t graph_id(const void* graph_or_executable);
+std::uint64_t node_id(CUgraphNode node);
 
 }  // namespace simgpu

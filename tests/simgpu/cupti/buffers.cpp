@@ -52,15 +52,25 @@ struct State {
   std::atomic<CUpti_BuffersCallbackCompleteFunc> complete{nullptr};
   std::unordered_map<std::uint32_t, Buffer> open;  // by thread
   std::vector<Buffer> full;
+  Buffer kept;  // by SIMGPU_KEEP_BUFFER
+  bool flushed = false;
+  std::atomic<std::int64_t> operations{0};
   std::atomic<std::size_t> dropped{0};
 };
 
 State& state = *new State;
 
+bool is_per_thread() { return attributes.per_thread.value_or(cupti_version() >= 130000); }
+
+// What ends after this time has not completed. A driver that is tearing down completes nothing more.
+std::uint64_t completed_until(std::uint64_t time) {
+  return switches().teardown && exit_time() != 0 ? exit_time() : time;
+}
+
 std::uint32_t owner_of_this_thread() {
   static std::atomic<std::uint32_t> threads{0};
   thread_local const std::uint32_t serial = ++threads;
-  return attributes.per_thread.value_or(cupti_version() >= 130000) ? serial : 0;
+  return is_per_thread() ? serial : 0;
 }
 
 Buffer request_buffer() {
@@ -90,6 +100,7 @@ void reverse_records(const Buffer& buffer) {
 
 void deliver(const Buffer& buffer, std::uint64_t time) {
   for (const Entry& entry : buffer.entries) {
+    if (entry.finished != 0) --state.operations;
     if (entry.finished > time) std::memset(buffer.data + entry.offset + kTimesOffset, 0, kTimesSize);
   }
   if (switches().newest_record_first) reverse_records(buffer);
@@ -103,7 +114,7 @@ void deliver(Which which) {
   const std::lock_guard delivering(state.delivery);
   std::vector<Buffer> ready;
   std::unique_lock lock(state.mutex);
-  const std::uint64_t time = now();
+  const std::uint64_t time = completed_until(now());
   const auto take = [&](Buffer& buffer) {
     const bool held = buffer.finished != 0 && buffer.finished + switches().delivery_lag_ns > time;
     if (held && which != Which::All) return false;
@@ -116,6 +127,8 @@ void deliver(Which which) {
       entry = take(entry->second) ? state.open.erase(entry) : std::next(entry);
     }
   }
+  if (which == Which::All && take(state.kept)) state.kept = {};
+  state.flushed |= which != Which::FullAndFinished;
   lock.unlock();
   std::for_each(ready.rbegin(), ready.rend(), [time](const Buffer& buffer) { deliver(buffer, time); });
 }
@@ -151,6 +164,7 @@ bool write(const void* record, std::size_t size, std::uint64_t finished) {
       state.full.push_back(std::move(buffer));
       state.filled.notify_one();
     }
+    if (switches().keep_buffer && state.kept.data == nullptr) state.kept = request_buffer();
     buffer = request_buffer();
   }
   if (!buffer.fits(size)) {
@@ -160,6 +174,7 @@ bool write(const void* record, std::size_t size, std::uint64_t finished) {
   std::memcpy(buffer.data + buffer.used, record, size);
   buffer.entries.push_back({buffer.used, size, finished});
   buffer.used += size;
+  if (finished != 0) ++state.operations;
   buffer.finished = std::max(buffer.finished, finished);
   client.record_count.fetch_add(1, std::memory_order_relaxed);
   return needs_buffer;
@@ -185,6 +200,29 @@ void register_callbacks(CUpti_BuffersCallbackRequestFunc request,
 }
 
 bool have_callbacks() { return state.request != nullptr; }
+
+// The header wants it set before the callbacks are registered, but Kineto clears it after its last flush.
+void set_per_thread(bool per_thread) {
+  const std::lock_guard lock(state.mutex);
+  const bool between_traces = state.flushed && state.open.empty() && state.full.empty();
+  if (per_thread != is_per_thread() && have_callbacks() && !between_traces)
+    forbid("PER_THREAD_ACTIVITY_BUFFER", "after the buffer callbacks were registered");
+  attributes.per_thread = per_thread;
+}
+
+void never_finish(CUpti_ActivityKind kind) {
+  const std::lock_guard lock(state.mutex);
+  const auto abandon = [kind, time = now()](Buffer& buffer) {
+    for (Entry& entry : buffer.entries) {
+      const auto* record = reinterpret_cast<const CUpti_Activity*>(buffer.data + entry.offset);
+      if (record->kind == kind && entry.finished > time) entry.finished = buffer.finished = kNever;
+    }
+  };
+  std::ranges::for_each(state.full, abandon);
+  for (auto& [thread, buffer] : state.open) abandon(buffer);
+}
+
+std::int64_t unflushed_operations() { return state.operations; }
 
 void append(const void* record, std::size_t size, std::uint64_t finished) {
   thread_local bool reporting_request = false;

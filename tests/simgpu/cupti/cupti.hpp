@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 #include <optional>
 
 #include "tool.hpp"
@@ -30,7 +31,10 @@ struct Client {
   std::array<std::atomic<bool>, CUPTI_ACTIVITY_KIND_COUNT> kinds;
   std::atomic<CUpti_TimestampCallbackFunc> clock;
   std::atomic<bool> only_finished_queries;
-  std::atomic<bool> dead;  // after a fatal error
+  std::atomic<bool> system_thread_ids;
+  std::atomic<bool> has_enabled_a_kind;
+  std::atomic<std::uint64_t> first_traced_kernels;  // when, or 0
+  std::atomic<bool> dead;                           // after a fatal error
 
   std::atomic<std::uint64_t> callback_count;
   std::atomic<std::uint64_t> record_count;
@@ -44,6 +48,16 @@ extern Client client;
 std::uint32_t cupti_version();
 Tool& recorder();
 void record_devices();
+void record_external_ids(std::uint32_t correlation);
+void fail_fatally();
+
+// What happens before any function that touches CUPTI's state.
+CUptiResult enter(const char* function);
+#define SIMGPU_ENTER() \
+  if (const CUptiResult refusal = enter(__func__); refusal != CUPTI_SUCCESS) return refusal
+
+// Held during callbacks, and to enable, disable or flush. It locks nothing without SIMGPU_CALLBACK_LOCK.
+std::unique_lock<std::recursive_mutex> callback_lock();
 
 // 0 for a kind that this CUPTI does not write.
 std::size_t record_size(CUpti_ActivityKind kind);
@@ -59,10 +73,13 @@ extern Attributes attributes;
 
 void register_callbacks(CUpti_BuffersCallbackRequestFunc request, CUpti_BuffersCallbackCompleteFunc complete);
 bool have_callbacks();
+void set_per_thread(bool per_thread);
 
 // Writes a record, which holds its buffer back until `finished`.
 void append(const void* record, std::size_t size, std::uint64_t finished);
 void flush(bool forced);
+void never_finish(CUpti_ActivityKind kind);
+std::int64_t unflushed_operations();
 void drop_one();
 std::size_t take_dropped();
 

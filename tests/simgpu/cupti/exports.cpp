@@ -36,13 +36,16 @@ std::uint32_t cupti_version() {
 
 namespace {
 
-std::string& subscriber_name = *new std::string;
-std::mutex subscription;
-std::mutex callback_table;  // only ever tried: CUPTI's functions on it are not thread-safe
-
-// What happens before any function that touches CUPTI's state.
-CUptiResult enter(const char* function) {
+void check_process_and_thread(const char* function) {
   if (forked_after_initialization()) forbid(function, "in a child forked after CUDA was initialised");
+  if (switches().init_ns != 0 && this_thread().inside == Inside::Program && driver_is_starting_elsewhere())
+    forbid(function, "from a second thread before a context exists");
+}
+
+}  // namespace
+
+CUptiResult enter(const char* function) {
+  check_process_and_thread(function);
   if (this_thread().inside == Inside::BufferRequest)
     forbid(function, "from a callback that holds CUPTI's lock");
   for (const auto& [name, error] : switches().fail) {
@@ -52,8 +55,18 @@ CUptiResult enter(const char* function) {
   return attach(recorder()) ? CUPTI_SUCCESS : CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
 }
 
-#define SIMGPU_ENTER() \
-  if (const CUptiResult refusal = enter(__func__); refusal != CUPTI_SUCCESS) return refusal
+std::unique_lock<std::recursive_mutex> callback_lock() {
+  static std::recursive_mutex mutex;
+  return switches().callback_lock ? std::unique_lock(mutex) : std::unique_lock<std::recursive_mutex>();
+}
+
+namespace {
+
+constexpr int kMaxFlushesInTeardown = 100;
+
+std::string& subscriber_name = *new std::string;
+std::mutex subscription;
+std::mutex callback_table;  // only ever tried: CUPTI's functions on it are not thread-safe
 
 CUptiResult subscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* user_data,
                       const CUpti_SubscriberParams& params) {
@@ -116,6 +129,7 @@ bool knows(CUpti_CallbackDomain domain, std::uint32_t id) {
 template <class Change>
 CUptiResult change_callbacks(CUpti_SubscriberHandle handle, Change change) {
   if (handle != reinterpret_cast<CUpti_SubscriberHandle>(&client)) return CUPTI_ERROR_INVALID_PARAMETER;
+  const auto callbacks_are_out = callback_lock();
   const std::unique_lock lock(callback_table, std::try_to_lock);
   if (!lock) forbid("enabling callbacks", "on two threads at once");
   change();
@@ -128,9 +142,17 @@ CUptiResult set_kind(CUpti_ActivityKind kind, bool enable) {
   if (!switches().subscriber.empty()) forbid("tracing activity", "while another tool owns CUPTI");
   if (enable && kind == CUPTI_ACTIVITY_KIND_KERNEL)
     forbid("CUPTI_ACTIVITY_KIND_KERNEL", "serialises kernels");
+  const bool kernels = kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+  if (!enable && kernels && switches().disable_deadlocks && cupti_version() < 130001)
+    forbid("disabling CONCURRENT_KERNEL", "can deadlock before CUPTI 13.0 Update 1");
+  const auto lock = callback_lock();
+  if (enable) client.has_enabled_a_kind = true;
+  if (enable && kernels && client.first_traced_kernels == 0) client.first_traced_kernels = now();
   if (kind == CUPTI_ACTIVITY_KIND_RUNTIME) client.api_records.set_all(CUPTI_CB_DOMAIN_RUNTIME_API, enable);
   if (kind == CUPTI_ACTIVITY_KIND_DRIVER) client.api_records.set_all(CUPTI_CB_DOMAIN_DRIVER_API, enable);
   client.kinds.at(kind) = enable;
+  if (!enable && switches().disable_loses) buffers::never_finish(kind);
+  if (enable && kind == CUPTI_ACTIVITY_KIND_MEMSET && switches().fatal_in_enable) fail_fatally();
   return CUPTI_SUCCESS;
 }
 
@@ -175,7 +197,7 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
 }
 
 CUptiResult cuptiGetTimestamp(uint64_t* time) {
-  if (forked_after_initialization()) forbid(__func__, "in a child forked after CUDA was initialised");
+  check_process_and_thread(__func__);
   const CUpti_TimestampCallbackFunc clock = client.clock;
   *time = clock != nullptr ? clock() : now();
   return CUPTI_SUCCESS;
@@ -247,9 +269,7 @@ CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t*
   if (attribute == CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER) buffers::attributes.zeroed = flag;
   if (attribute == CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER) {
     if (cupti_version() < 21) return CUPTI_ERROR_INVALID_PARAMETER;
-    if (buffers::have_callbacks())
-      forbid("PER_THREAD_ACTIVITY_BUFFER", "after the buffer callbacks were registered");
-    buffers::attributes.per_thread = flag;
+    buffers::set_per_thread(flag);
   }
   return CUPTI_SUCCESS;
 }
@@ -271,6 +291,21 @@ CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
   SIMGPU_ENTER();
   return set_kind(kind, false);
 }
+
+// The simulated CUPTI traces all contexts or none.
+CUptiResult cuptiActivityEnableContext(CUcontext /*context*/, CUpti_ActivityKind kind) {
+  return cuptiActivityEnable(kind);
+}
+
+CUptiResult cuptiActivityDisableContext(CUcontext /*context*/, CUpti_ActivityKind kind) {
+  return cuptiActivityDisable(kind);
+}
+
+// It writes no records of CUDA events, so there are none to add a time to.
+CUptiResult cuptiActivityEnableCudaEventDeviceTimestamps(uint8_t /*enable*/) { return enter(__func__); }
+
+// Every error is returned by the call that met it.
+CUptiResult cuptiGetLastError() { return CUPTI_SUCCESS; }
 
 CUptiResult cuptiActivityEnableAndDump(CUpti_ActivityKind kind) {
   SIMGPU_ENTER();
@@ -303,8 +338,14 @@ CUptiResult cuptiActivityFlushAll(uint32_t flag) {
   }
   SIMGPU_ENTER();
   if (this_thread().inside == Inside::BufferCompletion) forbid(__func__, "from a buffer callback");
+  if (this_thread().inside == Inside::ResourceCallback) forbid(__func__, "from a resource callback");
+  static std::atomic<int> in_teardown{0};
+  if (switches().teardown && exit_time() != 0 && ++in_teardown > kMaxFlushesInTeardown)
+    forbid(__func__, "again and again while the driver tears down");
   if (!buffers::have_callbacks()) return CUPTI_ERROR_INVALID_OPERATION;
+  const auto lock = callback_lock();
   const std::uint64_t start = now();
+  sleep_until(start + switches().flush_ns);
   buffers::flush((flag & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) != 0);
   if (switches().flush_records) recorder().overhead(CUPTI_ACTIVITY_OVERHEAD_CUPTI_BUFFER_FLUSH, start);
   return CUPTI_SUCCESS;

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <new>
@@ -41,7 +42,10 @@ std::uint64_t drifted(std::uint64_t time) {
   return time + static_cast<std::int64_t>(elapsed * switches().drift_ppm / 1e6);
 }
 
-std::uint32_t thread_id() { return static_cast<std::uint32_t>(pthread_self()); }
+std::uint32_t thread_id() {
+  thread_local const pid_t system_id = gettid();
+  return client.system_thread_ids ? system_id : static_cast<std::uint32_t>(pthread_self());
+}
 
 std::uint32_t process_id() {
   static const auto id = static_cast<std::uint32_t>(getpid());
@@ -52,6 +56,22 @@ std::uint32_t process_id() {
 std::uint32_t correlation() {
   const ThreadState& thread = this_thread();
   return switches().ids_need_api_records && !thread.api_recorded ? 0 : thread.correlation;
+}
+
+bool device_buffers_ran_out() {
+  return switches().device_buffer != 0 && buffers::unflushed_operations() >= switches().device_buffer;
+}
+
+template <class Record>
+void append_work(Record record, const Work& work) {
+  if (device_buffers_ran_out()) record.start = record.end = 0;
+  append(record, work.end);
+}
+
+// NVIDIA's manual says that MEMCPY brings peer copies with it. Its header and its sample enable them apart.
+bool delivers(CUpti_ActivityKind kind) {
+  const bool implied = kind == CUPTI_ACTIVITY_KIND_MEMCPY2 && !switches().separate_peer_copies;
+  return enabled(kind) || (implied && enabled(CUPTI_ACTIVITY_KIND_MEMCPY));
 }
 
 template <class Record>
@@ -70,18 +90,6 @@ Record record_of(CUpti_ActivityKind kind, const Work& work) {
   record.graphId = work.graph;
   record.graphNodeId = work.graph_node;
   return record;
-}
-
-void fail_fatally() {
-  const CUpti_CallbackFunc callback = client.callback;
-  const bool wanted = client.callbacks.at(CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR);
-  client.dead = true;
-  client.detach();
-  if (callback == nullptr || !wanted) return;
-  CUpti_StateData data{};
-  data.notification = {CUPTI_ERROR_HARDWARE, "simulated fatal error"};
-  const InsideScope scope(Inside::BufferRequest);  // as strict: nothing of CUDA or CUPTI may be called
-  callback(client.user_data, CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR, &data);
 }
 
 void record_kernel(const Work& work) {
@@ -106,7 +114,7 @@ void record_kernel(const Work& work) {
                                        : CUPTI_ACTIVITY_LAUNCH_TYPE_REGULAR;
   record.gridId = ordinal;
   record.name = work.name;
-  append(record, work.end);
+  append_work(record, work);
 }
 
 CUpti_ActivityMemcpyKind direction(const Work& work) {
@@ -137,14 +145,16 @@ Record copy_record(CUpti_ActivityKind kind, const Work& work) {
 
 void record_copy(const Work& work) {
   if (direction(work) == CUPTI_ACTIVITY_MEMCPY_KIND_PTOP) {
+    if (!delivers(CUPTI_ACTIVITY_KIND_MEMCPY2)) return;
     auto record = copy_record<CUpti_ActivityMemcpyPtoP4>(CUPTI_ACTIVITY_KIND_MEMCPY2, work);
     record.srcDeviceId = work.from.device;
     record.dstDeviceId = work.to.device;
-    return append(record, work.end);
+    return append_work(record, work);
   }
+  if (!enabled(CUPTI_ACTIVITY_KIND_MEMCPY)) return;
   auto record = copy_record<CUpti_ActivityMemcpy6>(CUPTI_ACTIVITY_KIND_MEMCPY, work);
   record.copyCount = 1;
-  append(record, work.end);
+  append_work(record, work);
 }
 
 void record_set(const Work& work) {
@@ -153,10 +163,33 @@ void record_set(const Work& work) {
   record.bytes = work.bytes;
   record.memoryKind = work.to.kind;
   record.flags = work.async ? CUPTI_ACTIVITY_FLAG_MEMSET_ASYNC : CUPTI_ACTIVITY_FLAG_NONE;
-  append(record, work.end);
+  append_work(record, work);
+}
+
+bool is_reported_as_kernel(const Work& work) {
+  const bool moves_bytes = work.kind == Work::Kind::Copy || work.kind == Work::Kind::Set;
+  return switches().early_graphs && moves_bytes && work.graph != 0 &&
+         work.instantiated < client.first_traced_kernels;
+}
+
+Work as_kernel(Work work) {
+  work.name = work.kind == Work::Kind::Set ? "memset32" : "memcpy32_post";
+  work.kind = Work::Kind::Kernel;
+  work.grid = work.block = {1, 1, 1};
+  return work;
+}
+
+// The driver calls inside the runtime's launches, copies and allocations have callbacks but no records.
+bool is_left_unrecorded(const ApiCall& call) {
+  const ApiSite* outer = this_thread().outermost;
+  if (outer == nullptr || outer->domain == call.site->domain) return false;
+  return std::ranges::any_of(std::array{"Launch", "Memcpy", "Memset", "Malloc", "Alloc", "Free"},
+                             [outer](const char* part) { return std::strstr(outer->name, part) != nullptr; });
 }
 
 void record_api(const ApiCall& call) {
+  if (is_left_unrecorded(call)) return;
+  if (enabled(CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION)) record_external_ids(call.correlation);
   const bool runtime = call.site->domain == CUPTI_CB_DOMAIN_RUNTIME_API;
   append(CUpti_ActivityAPI{runtime ? CUPTI_ACTIVITY_KIND_RUNTIME : CUPTI_ACTIVITY_KIND_DRIVER, call.site->id,
                            on_client_clock(call.start), on_client_clock(now()), process_id(), thread_id(),
@@ -171,9 +204,21 @@ const char* symbol_of(const ApiCall& call) {
   return launches ? nullptr : reinterpret_cast<const char*>(alignof(void*));
 }
 
-void call_back(CUpti_ApiCallbackSite where, ApiCall& call) {
+bool is_wanted(CUpti_CallbackDomain domain, std::uint32_t id) {
+  return client.callbacks.at(domain, id) && (client.has_enabled_a_kind || !switches().callbacks_need_kind);
+}
+
+void call_client(Inside inside, CUpti_CallbackDomain domain, std::uint32_t id, const void* data) {
   const CUpti_CallbackFunc callback = client.callback;
-  if (callback == nullptr || !client.callbacks.at(call.site->domain, call.site->id)) return;
+  if (callback == nullptr) return;
+  client.callback_count.fetch_add(1, std::memory_order_relaxed);
+  const auto lock = callback_lock();
+  const InsideScope scope(inside);
+  callback(client.user_data, domain, id, data);
+}
+
+void call_back(CUpti_ApiCallbackSite where, ApiCall& call) {
+  if (!is_wanted(call.site->domain, call.site->id)) return;
   Context* context = this_thread().context;
   const CUpti_CallbackData data{where,
                                 call.site->name,
@@ -184,9 +229,7 @@ void call_back(CUpti_ApiCallbackSite where, ApiCall& call) {
                                 context_id(context),
                                 &call.client_data,
                                 call.correlation};
-  client.callback_count.fetch_add(1, std::memory_order_relaxed);
-  const InsideScope scope(Inside::ApiCallback);
-  callback(client.user_data, call.site->domain, call.site->id, &data);
+  call_client(Inside::ApiCallback, call.site->domain, call.site->id, &data);
 }
 
 class Recorder final : public Tool {
@@ -203,10 +246,18 @@ class Recorder final : public Tool {
     }
   }
 
+  void resource(CUpti_CallbackIdResource event, CUcontext context, CUpti_GraphData* graph) override {
+    if (!is_wanted(CUPTI_CB_DOMAIN_RESOURCE, event)) return;
+    const CUpti_ResourceData data{context, {}, graph};
+    call_client(Inside::ResourceCallback, CUPTI_CB_DOMAIN_RESOURCE, event, &data);
+  }
+
   void queued(const Work& work) override {
+    if (work.graph != 0 && switches().drop_graphs) return;
+    if (is_reported_as_kernel(work)) return queued(as_kernel(work));
     if (work.kind == Work::Kind::Kernel && enabled(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL))
       record_kernel(work);
-    if (work.kind == Work::Kind::Copy && enabled(CUPTI_ACTIVITY_KIND_MEMCPY)) record_copy(work);
+    if (work.kind == Work::Kind::Copy) record_copy(work);
     if (work.kind == Work::Kind::Set && enabled(CUPTI_ACTIVITY_KIND_MEMSET)) record_set(work);
   }
 
@@ -238,7 +289,7 @@ class Recorder final : public Tool {
 
   void replayed(std::span<const std::uint8_t> record) override {
     const CUpti_ActivityKind kind = reinterpret_cast<const CUpti_Activity*>(record.data())->kind;
-    if (!enabled(kind == CUPTI_ACTIVITY_KIND_MEMCPY2 ? CUPTI_ACTIVITY_KIND_MEMCPY : kind)) return;
+    if (!delivers(kind)) return;
     if (record.size() != record_size(kind))
       forbid("a replayed record", "has a size that this version does not write");
     buffers::append(record.data(), record.size(), 0);
@@ -246,6 +297,18 @@ class Recorder final : public Tool {
 };
 
 }  // namespace
+
+void fail_fatally() {
+  const CUpti_CallbackFunc callback = client.callback;
+  const bool wanted = client.callbacks.at(CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR);
+  client.dead = true;
+  client.detach();
+  if (callback == nullptr || !wanted) return;
+  CUpti_StateData data{};
+  data.notification = {CUPTI_ERROR_HARDWARE, "simulated fatal error"};
+  const InsideScope scope(Inside::BufferRequest);  // as strict: nothing of CUDA or CUPTI may be called
+  callback(client.user_data, CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR, &data);
+}
 
 Tool& recorder() {
   static Recorder instance;
@@ -299,6 +362,8 @@ std::size_t record_size(CUpti_ActivityKind kind) {
       return version >= 26 ? sizeof(CUpti_ActivitySynchronization2) : sizeof(CUpti_ActivitySynchronization);
     case CUPTI_ACTIVITY_KIND_OVERHEAD:
       return version >= 22 ? sizeof(CUpti_ActivityOverhead3) : sizeof(CUpti_ActivityOverhead);
+    case CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION:
+      return sizeof(CUpti_ActivityExternalCorrelation);
     case CUPTI_ACTIVITY_KIND_DEVICE:
       return sizeof(CUpti_ActivityDevice5);
     default:

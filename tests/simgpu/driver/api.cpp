@@ -18,6 +18,25 @@ std::atomic<Tool*> tool{nullptr};
 std::atomic<bool> initialized{false};
 std::atomic<bool> forked{false};
 std::atomic<std::uint32_t> calls{0};
+std::atomic<pthread_t> starting_thread{0};  // until a context exists
+std::atomic<std::uint64_t> exiting_since{0};
+
+// Handlers run in reverse, so this one comes before all that a tool has registered so far.
+void watch_for_exit() {
+  std::atexit([] {
+    if (exiting_since == 0) exiting_since = now();
+  });
+}
+
+// The callbacks of one launch, the runtime's and the driver's, are all bad or all good.
+const char* symbol_for_callbacks(const char* symbol, bool is_outermost) {
+  static std::atomic<std::int64_t> launches{0};
+  const Switches& faults = switches();
+  if (faults.no_symbol_names) return nullptr;
+  if (faults.bad_symbol_names == 0 || symbol == nullptr) return symbol;
+  if (is_outermost) this_thread().bad_symbol = ++launches % faults.bad_symbol_names == 0;
+  return this_thread().bad_symbol ? reinterpret_cast<const char*>(alignof(void*)) : symbol;
+}
 
 void inject() {
   const char* path = std::getenv("CUDA_INJECTION64_PATH");
@@ -30,7 +49,10 @@ void inject() {
 
 void initialize() {
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  starting_thread = pthread_self();
   inject();
+  sleep_until(now() + switches().init_ns);
+  watch_for_exit();
   initialized = true;
   if (Tool* listener = tool) listener->driver_initialized();
 }
@@ -74,6 +96,23 @@ bool attach(Tool& candidate) {
 Tool* attached_tool() { return tool.load(std::memory_order_acquire); }
 bool driver_is_initialized() { return initialized && !forked; }
 bool forked_after_initialization() { return forked; }
+std::uint64_t exit_time() { return exiting_since; }
+
+bool driver_is_starting_elsewhere() {
+  const pthread_t thread = starting_thread;
+  return thread != 0 && thread != pthread_self();
+}
+
+void announce_creation(Context& context) {
+  starting_thread = 0;
+  announce(CUPTI_CBID_RESOURCE_CONTEXT_CREATED, context);
+  static std::once_flag first;
+  std::call_once(first, watch_for_exit);
+}
+
+void announce(CUpti_CallbackIdResource event, Context& context) {
+  if (Tool* listener = tool) listener->resource(event, reinterpret_cast<CUcontext>(&context), nullptr);
+}
 
 ThreadState& this_thread() {
   thread_local ThreadState state{};
@@ -89,7 +128,8 @@ std::uint64_t now() {
 void check_call_is_allowed(const char* name) {
   const Inside inside = this_thread().inside;
   if (inside == Inside::Program) return;
-  if (inside != Inside::ApiCallback) forbid(name, "from an injection, a buffer callback or a host function");
+  if (inside != Inside::ApiCallback)
+    forbid(name, "from an injection, a buffer or resource callback, or a host function");
   const bool synchronizes =
       std::strstr(name, "Synchronize") != nullptr && std::strstr(name, "Event") == nullptr;
   if (!synchronizes) forbid(name, "from an API callback");
@@ -101,8 +141,9 @@ int traced_call(const ApiSite& site, const void* params, const char* symbol, Bod
   const bool from_tool = outer.inside != Inside::Program;
   if (outer.correlation == 0 || from_tool || switches().nested_ids) thread.correlation = next_correlation();
   thread.per_thread_stream = site.per_thread_stream;
+  if (outer.outermost == nullptr) thread.outermost = &site;
 
-  ApiCall call{&site, params, switches().no_symbol_names ? nullptr : symbol, thread.correlation};
+  ApiCall call{&site, params, symbol_for_callbacks(symbol, outer.outermost == nullptr), thread.correlation};
   Tool* listener = from_tool ? nullptr : attached_tool();
   if (listener != nullptr) listener->api(CUPTI_API_ENTER, call);
   call.result = body(params);
@@ -111,6 +152,7 @@ int traced_call(const ApiSite& site, const void* params, const char* symbol, Bod
   thread.correlation = outer.correlation;
   thread.per_thread_stream = outer.per_thread_stream;
   thread.api_recorded = outer.api_recorded;
+  thread.outermost = outer.outermost;
   return call.result;
 }
 

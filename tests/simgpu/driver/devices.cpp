@@ -58,8 +58,11 @@ CUdevice checked(CUdevice device) {
 
 Context& primary_context(CUdevice device) {
   static auto& contexts = *new std::map<CUdevice, Context>;
-  const std::lock_guard lock(machine_mutex());
-  return contexts.try_emplace(checked(device), device).first->second;
+  std::unique_lock lock(machine_mutex());
+  const auto [entry, is_new] = contexts.try_emplace(checked(device), device);
+  lock.unlock();
+  if (is_new) announce_creation(entry->second);
+  return entry->second;
 }
 
 CUcontext handle(Context* context) { return reinterpret_cast<CUcontext>(context); }
@@ -113,20 +116,26 @@ SIMGPU_IGNORED(cuDevicePrimaryCtxRelease_v2)
 SIMGPU_BODY(cuDevicePrimaryCtxReset_v2) {
   Context& context = primary_context(p.dev);
   sleep_until(busy_until(context));
+  announce(CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING, context);
   const Context fresh(context.device);
-  const std::lock_guard lock(machine_mutex());
+  std::unique_lock lock(machine_mutex());
   context.id = fresh.id;
   context.legacy.id = fresh.legacy.id;
+  lock.unlock();
+  announce_creation(context);
 }
 
 SIMGPU_BODY(cuCtxCreate_v4) {
   push(new Context(checked(p.dev)));
   *p.pctx = handle(this_thread().context);
+  announce_creation(*this_thread().context);
 }
 
 SIMGPU_BODY(cuCtxDestroy_v2) {
   require(p.ctx != nullptr);
-  sleep_until(busy_until(*reinterpret_cast<Context*>(p.ctx)));
+  auto& context = *reinterpret_cast<Context*>(p.ctx);
+  sleep_until(busy_until(context));
+  announce(CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING, context);
   if (p.ctx == handle(this_thread().context)) pop();
 }
 

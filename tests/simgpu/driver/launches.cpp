@@ -1,4 +1,4 @@
-// Modules, launches and graphs.
+// Modules and launches.
 #include <map>
 #include <thread>
 
@@ -38,12 +38,6 @@ void load_lazily(Function& function) {
 }
 
 template <class Launch>
-Operation kernel_of(CUfunction function, const Launch& p) {
-  return kernel_operation(function, {p.gridDimX, p.gridDimY, p.gridDimZ},
-                          {p.blockDimX, p.blockDimY, p.blockDimZ}, p.sharedMemBytes);
-}
-
-template <class Launch>
 void launch_cooperatively(CUfunction function, const Launch& p) {
   Operation operation = kernel_of(function, p);
   operation.work.cooperative = true;
@@ -52,26 +46,6 @@ void launch_cooperatively(CUfunction function, const Launch& p) {
 
 void launch_grid(CUfunction function, unsigned width, unsigned height, CUstream stream) {
   enqueue(resolve(stream), kernel_operation(function, {width, height, 1}, {1, 1, 1}, 0));
-}
-
-template <class Handle>
-Graph& graph(Handle handle) {
-  require(handle != nullptr);
-  return *reinterpret_cast<Graph*>(handle);
-}
-
-template <class Params>
-void add_node(const Params& p, Operation operation) {
-  *p.phGraphNode = reinterpret_cast<CUgraphNode>(&graph(p.hGraph).nodes.emplace_back(std::move(operation)));
-}
-
-void instantiate_into(Graph& executable, const Graph& source) {
-  executable.nodes = source.nodes;
-  std::uint64_t node_id = std::uint64_t{executable.id} << 32;
-  for (Operation& node : executable.nodes) {
-    node.work.graph = executable.id;
-    node.work.graph_node = node_id++;
-  }
 }
 
 }  // namespace
@@ -133,49 +107,6 @@ SIMGPU_BODY(cuLaunchHostFunc) {
 
 SIMGPU_BODY(cuStreamAddCallback) {
   enqueue(resolve(p.hStream), host_operation([p] { p.callback(p.hStream, CUDA_SUCCESS, p.userData); }));
-}
-
-SIMGPU_BODY(cuGraphCreate) { *p.phGraph = reinterpret_cast<CUgraph>(new Graph); }
-SIMGPU_BODY(cuGraphDestroy) { delete &graph(p.hGraph); }
-SIMGPU_BODY(cuGraphExecDestroy) { delete &graph(p.hGraphExec); }
-SIMGPU_BODY(cuGraphAddKernelNode_v2) { add_node(p, kernel_of(p.nodeParams->func, *p.nodeParams)); }
-SIMGPU_BODY(cuGraphAddMemcpyNode) { add_node(p, copy_operation(*p.copyParams)); }
-SIMGPU_BODY(cuGraphAddMemsetNode) { add_node(p, set_operation(*p.memsetParams)); }
-SIMGPU_BODY(cuGraphAddEmptyNode) { add_node(p, {.work = {.kind = Work::Kind::Host}}); }
-SIMGPU_IGNORED(cuGraphAddDependencies_v2)
-SIMGPU_IGNORED(cuGraphUpload)
-
-SIMGPU_BODY(cuGraphAddHostNode) {
-  add_node(p, host_operation([host = *p.nodeParams] { host.fn(host.userData); }));
-}
-
-SIMGPU_BODY(cuGraphClone) {
-  cuGraphCreate_typed({p.phGraphClone, 0});
-  graph(*p.phGraphClone).nodes = graph(p.originalGraph).nodes;
-}
-
-SIMGPU_BODY(cuGraphGetNodes) {
-  auto& nodes = graph(p.hGraph).nodes;
-  *p.numNodes = p.nodes == nullptr ? nodes.size() : std::min(*p.numNodes, nodes.size());
-  for (std::size_t i = 0; p.nodes != nullptr && i < *p.numNodes; ++i) {
-    p.nodes[i] = reinterpret_cast<CUgraphNode>(&nodes[i]);
-  }
-}
-
-SIMGPU_BODY(cuGraphInstantiateWithFlags) {
-  const Graph& source = graph(p.hGraph);
-  *p.phGraphExec = reinterpret_cast<CUgraphExec>(new Graph);
-  instantiate_into(graph(*p.phGraphExec), source);
-}
-
-SIMGPU_BODY(cuGraphExecUpdate_v2) {
-  instantiate_into(graph(p.hGraphExec), graph(p.hGraph));
-  *p.resultInfo = {};
-}
-
-SIMGPU_BODY(cuGraphLaunch) {
-  Stream& stream = resolve(p.hStream);
-  for (const Operation& node : graph(p.hGraph).nodes) enqueue(stream, node);
 }
 
 }  // namespace simgpu

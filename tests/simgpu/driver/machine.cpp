@@ -68,11 +68,6 @@ std::uint64_t schedule(Stream& stream, Work& work, std::uint64_t duration) {
 
 }  // namespace
 
-Graph::Graph() {
-  static std::atomic<std::uint32_t> next{1};
-  id = next++;
-}
-
 Context::Context(std::uint32_t ordinal) : device(ordinal) {
   static std::atomic<std::uint32_t> next{1};
   id = next++;
@@ -114,6 +109,17 @@ Stream& resolve(CUstream handle) {
   return stream;
 }
 
+Place place_of(CUcontext context, CUstream stream, bool per_thread_stream) {
+  ThreadState& thread = this_thread();
+  const ThreadState saved = thread;
+  if (context != nullptr) thread.context = reinterpret_cast<Context*>(context);
+  thread.per_thread_stream = per_thread_stream;
+  Place place;
+  error_of([&] { place = resolve(stream).place(); });
+  thread = saved;
+  return place;
+}
+
 void sleep_until(std::uint64_t time) {
   constexpr std::uint64_t kSecond = 1'000'000'000;
   const timespec deadline{static_cast<time_t>(time / kSecond), static_cast<long>(time % kSecond)};
@@ -126,10 +132,12 @@ std::uint64_t enqueue(Stream& stream, const Operation& operation) {
   Work work = operation.work;
   std::uint64_t held_until = 0;
   {
-    const std::lock_guard lock(machine_mutex());
-    if (stream.capture != nullptr) {
-      require(!stream.capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-      stream.capture->nodes.push_back(operation);
+    std::unique_lock lock(machine_mutex());
+    if (Graph* graph = stream.capture) {
+      require(!graph->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+      Operation& node = graph->add(operation);
+      lock.unlock();
+      announce_creation(*graph, node);
       return 0;
     }
     held_until = schedule(stream, work, operation.duration);

@@ -28,6 +28,8 @@ struct Operation {
 // Nodes run one after another in the order they were added, whatever their dependencies.
 struct Graph {
   Graph();
+  Operation& add(const Operation& node);  // gives it an id
+
   std::uint32_t id;
   std::deque<Operation> nodes;
   bool invalidated = false;
@@ -63,7 +65,11 @@ Context& current_context();
 Stream& new_stream(Context& context, unsigned flags, int priority);
 Stream& resolve(CUstream handle);
 
-void sleep_until(std::uint64_t time);
+// Resource callbacks. Call these with the machine unlocked.
+void announce_creation(Context& context);
+void announce(CUpti_CallbackIdResource event, Context& context);
+void announce_creation(Graph& graph);
+void announce_creation(Graph& graph, Operation& node);
 
 // Queues an operation, or adds it to the stream's capture. Returns when it will have ended.
 std::uint64_t enqueue(Stream& stream, const Operation& operation);
@@ -74,6 +80,12 @@ void require_no_capture(Context& context);
 Memory memory_at(const void* pointer);
 Operation kernel_operation(CUfunction function, std::array<unsigned, 3> grid, std::array<unsigned, 3> block,
                            unsigned shared_memory);
+template <class Launch>
+Operation kernel_of(CUfunction function, const Launch& p) {
+  return kernel_operation(function, {p.gridDimX, p.gridDimY, p.gridDimZ},
+                          {p.blockDimX, p.blockDimY, p.blockDimZ}, p.sharedMemBytes);
+}
+
 Operation host_operation(std::function<void()> function);
 Operation copy_operation(const CUDA_MEMCPY3D& copy);
 Operation set_operation(const CUDA_MEMSET_NODE_PARAMS& set);

@@ -132,10 +132,13 @@ SIMGPU_BODY(cuEventElapsedTime_v2) {
 
 SIMGPU_BODY(cuStreamBeginCapture_v2) {
   Stream& stream = resolve(p.hStream);
-  const std::lock_guard lock(machine_mutex());
+  std::unique_lock lock(machine_mutex());
   require(&stream != &stream.context->legacy, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   require(stream.capture == nullptr, CUDA_ERROR_ILLEGAL_STATE);
-  join_capture(stream, new Graph);
+  auto* graph = new Graph;
+  join_capture(stream, graph);
+  lock.unlock();
+  announce_creation(*graph);
 }
 
 SIMGPU_BODY(cuStreamEndCapture) {
