@@ -3,6 +3,7 @@
 import contextlib
 import os
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +12,9 @@ from pathlib import Path
 
 from measure import BUILD, Command, Row, Spread, alternate, expect_events, ratio, seconds
 from peers import EVENTS, NO_NSYS, NSYS, under_kerntap, under_nsys
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "scenarios"))
+from procfs import all_pids, status_of
 
 MIB = 1 << 20
 PUPPET = BUILD / "tests" / "scenarios" / "programs" / "puppet"
@@ -56,13 +60,6 @@ def start_rows(out: Path, rounds: int) -> Iterator[Row]:
     yield Row("Each child that never uses CUDA", f"{each} ms added", "under 1", each.median < 1)
 
 
-def status_of(pid: int) -> dict[str, str]:
-    with contextlib.suppress(OSError):
-        lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
-        return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
-    return {}
-
-
 @dataclass(frozen=True)
 class Sample:
     program_mib: float
@@ -87,7 +84,7 @@ def watch(command: Command, out: Path) -> list[Sample]:
     peaks: dict[int, tuple[bool, float]] = {}
     family, samples = {process.pid}, []
     while process.poll() is None:
-        for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
+        for pid in all_pids():
             status = status_of(pid)
             if "VmHWM" in status and (pid in family or int(status["PPid"]) in family):
                 family.add(pid)

@@ -51,18 +51,13 @@ std::string find_session(int pid) {
     const std::size_t name = at + marker.size();
     return sockets.substr(name, sockets.find('\n', name) - name);
   }
-  const std::string assignment = fmt::format("{}=", wire::kSessionVariable);
-  for (const std::string& variable : split_fields(collect::read_process_file(pid, "environ"))) {
-    if (variable.starts_with(assignment)) return variable.substr(assignment.size());
-  }
-  return {};
+  return collect::variable_of(pid, wire::kSessionVariable);
 }
 
 Descriptor connect_to_run_of(int pid) {
   std::string session = find_session(pid);
   // A forked child, or one that rewrote its title, has only its ancestors to show.
-  const bool has_joined =
-      collect::read_process_file(pid, "maps").find("memfd:kerntap-area") != std::string::npos;
+  const bool has_joined = collect::has_mapped(pid, "memfd:kerntap-area");
   for (const int ancestor : has_joined ? collect::ancestors_of(pid) : std::vector<int>()) {
     if (session.empty()) session = find_session(ancestor);
   }

@@ -13,9 +13,8 @@ constexpr std::size_t kMostListed = 8;
 
 bool holds_cycles(const std::filesystem::path& folder) {
   std::error_code ignored;
-  return std::ranges::any_of(std::filesystem::directory_iterator(folder, ignored), [](const auto& entry) {
-    return entry.path().filename().native().starts_with("cycle-");
-  });
+  return std::ranges::any_of(std::filesystem::directory_iterator(folder, ignored),
+                             [](const auto& entry) { return wire::is_cycle_folder(entry.path()); });
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "collect/procfs.hpp"
-#include "support/fields.hpp"
 #include "wire/doorbell.hpp"
 
 namespace kerntap::collect {
@@ -39,7 +38,7 @@ Process::Process(Run& run, int pid, std::uint32_t serial, Process* parent, bool 
       parent_rank_(parent != nullptr ? parent->area_->rank.load() : -1),
       was_forked_(was_forked),
       name_(fmt::format("{}_{}-{}", run.session, getpid(), serial)),
-      command_(split_fields(read_process_file(pid, "cmdline"))),
+      command_(command_of(pid)),
       area_(pid, serial),
       reader_(*area_) {}
 

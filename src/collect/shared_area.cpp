@@ -44,7 +44,7 @@ SharedArea::User SharedArea::user() {
   if (!lock_tells_ || flock(memory_.get(), LOCK_EX | LOCK_NB) != 0) return User::Running;
   const auto state = process_state(pid_);
   if (!state || state->is_exiting) return User::Ended;
-  if (read_process_file(pid_, "maps").find(name_ + " ") == std::string::npos) return User::Replaced;
+  if (!has_mapped(pid_, name_ + " ")) return User::Replaced;
   lock_tells_ = false;  // a sandbox whose mappings do not hold locks
   return User::Running;
 }

@@ -41,8 +41,8 @@ fs::path free_trace_path(const trace::RecordedCycle& cycle, bool is_all_cycles, 
   const wire::Facts& facts = cycle.facts;
   fs::path folder =
       facts.output.empty() ? cycle.paths.front().parent_path().parent_path() : fs::path(facts.output);
-  folder /= is_all_cycles ? "all-cycles" : fmt::format("cycle-{:04}", cycle.number);
-  if (cycle.status.is_worker != 0) folder /= "workers";
+  folder /= is_all_cycles ? wire::kAllCyclesFolder : wire::cycle_folder_name(cycle.number);
+  if (cycle.status.is_worker != 0) folder /= wire::kWorkersFolder;
   fs::create_directories(folder);
 
   std::string host = facts.host;
@@ -125,7 +125,7 @@ bool is_still_collected(const fs::path& recordings, const std::string& process) 
 
 std::uint32_t first_unused_cycle(const fs::path& folder) {
   std::uint32_t cycle = 1;
-  while (fs::exists(folder / fmt::format("cycle-{:04}", cycle))) ++cycle;
+  while (fs::exists(folder / wire::cycle_folder_name(cycle))) ++cycle;
   return cycle;
 }
 

@@ -58,7 +58,8 @@ struct alignas(64) ChunkInfo {
   X(Exec, "exec")                   \
   X(HardExit, "_exit")              \
   X(MaxSize, "max size")            \
-  X(WriteFailed, "write failed")
+  X(WriteFailed, "write failed")    \
+  X(Terminated, "terminated by its parent")
 
 enum class EndReason : std::uint8_t {
 #define KERNTAP_END_REASON(name, text) name,
@@ -74,6 +75,7 @@ enum Loss : std::uint32_t {
   kGpuRecordsLate = 2,   // buffers were still out when the segment had to be sealed
   kGpuUnavailable = 4,   // CUDA ran, but CUPTI could not be used
   kDamaged = 8,          // the shared memory held something that no writer wrote
+  kWindowFull = 16,      // a flight recorder gave up its oldest events for lack of room; those are counted
 };
 
 struct SegmentInfo {

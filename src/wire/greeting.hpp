@@ -19,7 +19,7 @@
 namespace kerntap::wire {
 
 // Raised with any change to this file or to the shared area. Both ends come from one build.
-constexpr std::uint32_t kProtocol = 1;
+constexpr std::uint32_t kProtocol = 2;
 
 // Holds "<pid of the run's first process>-<random>", which names the socket.
 constexpr const char* kSessionVariable = "KERNTAP_SESSION";
@@ -29,10 +29,11 @@ using SessionName = FixedText<40>;
 constexpr int kInheritedListener = 3;
 
 enum class Request : std::uint32_t {
-  Join,     // answered by a Welcome, with the area's descriptor
-  Finish,   // the program has ended; the collector hangs up once the traces are written
-  Unused,   // the launched program is ending with the shim loaded, and never had an event
-  Trigger,  // NUL-terminated names and values follow; answered by Reply messages
+  Join,         // answered by a Welcome, with the area's descriptor
+  Finish,       // the program has ended; the collector hangs up once the traces are written
+  Unused,       // the launched program is ending with the shim loaded, and never had an event
+  Trigger,      // NUL-terminated names and values follow; answered by Reply messages
+  Terminating,  // the sender is about to send SIGTERM to `target`
 };
 
 struct Hello {
@@ -40,6 +41,9 @@ struct Hello {
   Request request{};
   std::uint32_t forked_from = 0;  // Join: the parent's Welcome::serial, if the parent had joined
   std::int32_t signal = 0;        // Finish: the signal that ended it, or 0
+  std::int32_t exit_status = 0;   // Finish
+  std::int32_t ends_all = 0;  // Finish: the launcher is a container's first process, so nothing outlives it
+  std::int32_t target = 0;    // Terminating
 };
 
 struct Welcome {
@@ -115,6 +119,14 @@ class Address {
   sockaddr_un address_{.sun_family = AF_UNIX, .sun_path = {}};
   socklen_t size_ = 0;
 };
+
+// One message that gets no answer. Without a collector it does nothing. It may change errno.
+inline void notify_collector(const char* session, const Hello& hello) {
+  const int socket = Address(session).connect(1);
+  if (socket < 0) return;
+  send(socket, &hello, sizeof hello, MSG_NOSIGNAL | MSG_DONTWAIT);
+  close(socket);
+}
 
 // A message with room for one descriptor.
 class DescriptorMessage {

@@ -18,11 +18,12 @@ constexpr std::uint32_t kMaxBlockSize = 16 << 20;
 template <class Value>
 using Fact = std::pair<std::string_view, Value Facts::*>;
 
-constexpr std::array<Fact<std::string>, 5> kTexts{{{"host", &Facts::host},
+constexpr std::array<Fact<std::string>, 6> kTexts{{{"host", &Facts::host},
                                                    {"run", &Facts::run},
                                                    {"gpu", &Facts::gpu},
                                                    {"output", &Facts::output},
-                                                   {"trace_id", &Facts::trace_id}}};
+                                                   {"trace_id", &Facts::trace_id},
+                                                   {"collector", &Facts::collector}}};
 constexpr std::array<Fact<std::vector<std::string>>, 2> kLists{
     {{"argument", &Facts::command}, {"note", &Facts::notes}}};
 constexpr std::array<Fact<std::int64_t>, 8> kNumbers{{{"pid", &Facts::pid},

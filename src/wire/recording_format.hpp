@@ -5,6 +5,7 @@
 //   BlockHeader  and `size` bytes, repeated; a file cut at any byte is valid up to there
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <filesystem>
@@ -21,7 +22,22 @@ namespace kerntap::wire {
 
 constexpr std::array<char, 8> kRecordingMagic{'K', 'E', 'R', 'N', 'T', 'A', 'P', 'R'};
 constexpr std::uint32_t kRecordingVersion = 1;
+
+// The folders inside an output folder. `kWorkersFolder` lies inside a cycle's.
 constexpr const char* kRecordingsFolder = "recordings";
+constexpr const char* kAllCyclesFolder = "all-cycles";
+constexpr const char* kWorkersFolder = "workers";
+constexpr std::string_view kCycleFolderPrefix = "cycle-";
+
+inline std::string cycle_folder_name(std::uint32_t cycle) {
+  constexpr std::size_t kDigits = 4;
+  const std::string number = std::to_string(cycle);
+  return std::string(kCycleFolderPrefix).append(kDigits - std::min(kDigits, number.size()), '0') + number;
+}
+
+inline bool is_cycle_folder(const std::filesystem::path& folder) {
+  return folder.filename().native().starts_with(kCycleFolderPrefix);
+}
 
 struct Status {
   Ticks begin_ticks = 0;
@@ -36,7 +52,8 @@ struct Status {
   std::uint8_t signal = 0;
   EndReason end = EndReason::Unknown;
   std::uint8_t is_worker = 0;  // a child with no GPU work and no rank of its own
-  std::uint8_t reserved[5]{};
+  std::uint8_t reserved = 0;
+  std::uint32_t cycles_lost = 0;  // whole cycles that have no recording of their own
 };
 
 struct FileHeader {
@@ -73,6 +90,7 @@ struct Facts {
   std::string gpu;
   std::string output;  // empty: the folder that holds the recordings folder
   std::string trace_id;
+  std::string collector;  // in a run's lock file alone
   std::vector<std::string> command;
   std::vector<std::string> notes;
   std::int64_t pid = 0;

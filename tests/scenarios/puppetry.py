@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 from harness import BUILT_PROGRAMS, KERNTAP, TIMEOUT, Run, environment, profile, wait_until
+from procfs import children_of, is_alive, status_of
 
 PUPPET = BUILT_PROGRAMS / "puppet"
 MANNERS = BUILT_PROGRAMS / "manners"
@@ -92,32 +93,6 @@ def running(folder, *arguments, env=None):
             live.process.communicate()
 
 
-def children_of(pid):
-    """By their parent's pid: not every kernel has /proc/PID/task/TID/children."""
-    pids = (int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdigit())
-    return [child for child in pids if status_of(child).get("PPid") == str(pid)]
-
-
-def status_of(pid):
-    try:
-        lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
-    except OSError:
-        return {}
-    return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
-
-
 def is_collector(pid):
     status = status_of(pid)
     return status.get("Name") == "kerntap" and status.get("NSsid", "").split()[:1] == [str(pid)]
-
-
-def is_alive(pid):
-    return status_of(pid).get("State", "Z")[0] not in "ZX"
-
-
-def resident_kib(pid, field="VmRSS"):
-    return int(status_of(pid)[field].split()[0])
-
-
-def descriptor_count(pid):
-    return len(os.listdir(f"/proc/{pid}/fd"))

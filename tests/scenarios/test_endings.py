@@ -8,7 +8,8 @@ import subprocess
 
 import pytest
 from harness import KERNTAP, ROOT, SHIM, Trace, execute, kerntap, profile, traces_in, wait_until
-from puppetry import MANNERS, PUPPET, children_of, is_alive, perform, puppet, running
+from procfs import children_of, is_alive
+from puppetry import MANNERS, PUPPET, perform, puppet, running
 
 TWO_CYCLES = "repeat=2 [ start launch=3 sync stop ]"
 

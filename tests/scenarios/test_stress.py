@@ -9,7 +9,8 @@ import time
 from collections import defaultdict
 
 from harness import profile, traces_in, wait_until
-from puppetry import MANNERS, QUICK_GPU, children_of, descriptor_count, puppet, resident_kib, running
+from procfs import children_of, descriptor_count, resident_kib
+from puppetry import MANNERS, QUICK_GPU, puppet, running
 
 FULL = "STRESS_FULL" in os.environ
 SEED = int(os.environ.get("STRESS_SEED", "1"))
