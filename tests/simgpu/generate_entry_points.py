@@ -88,6 +88,18 @@ def twins(ids, bodies):
             )
 
 
+def driver_versions(include, ids):
+    """For cuGetProcAddress: each function's base name, a CUDA version, and its symbol from that version on."""
+    text = "".join((include / f"{name}Typedefs.h").read_text() for name in ("cuda", "cudaProfiler"))
+    versions = {}
+    for name, version in re.findall(r"\*PFN_(cu\w+)_v(\d+)\)", text):
+        versions.setdefault(name, set()).add(int(version))
+    for name, numbers in versions.items():
+        symbols = [symbol for symbol in (name, *(f"{name}_v{n}" for n in range(2, 9))) if symbol in ids]
+        for version, symbol in zip(sorted(numbers, reverse=True), reversed(symbols), strict=False):
+            yield f'{{"{name}", {version}, "{symbol}"}},\n'
+
+
 def cases(names):
     unique = {number: name for name, number in reversed(list(names))}
     return (f'case {number}: return "{name}";\n' for number, name in unique.items())
@@ -117,6 +129,7 @@ def main():
         ),
         "driver_entry_points": entry_points("driver", {n: n for n in driver}, driver, parameters, bodies),
         "driver_twins": twins(driver, bodies),
+        "driver_versions": driver_versions(include, driver),
         "driver_names": cases(driver.items()),
         "runtime_names": cases(runtime.items()),
         "driver_errors": error_cases(include / "cuda.h", r"CUDA_(?:SUCCESS|ERROR_\w+)"),

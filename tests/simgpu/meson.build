@@ -21,6 +21,7 @@ simgpu_generated = custom_target('simgpu_entry_points',
   input: driver_sources + runtime_sources,
   output: [
     'driver_entry_points.inc', 'driver_twins.inc', 'driver_names.inc', 'driver_errors.inc', 'cupti_errors.inc',
+    'driver_versions.inc',
     'runtime_12_entry_points.inc', 'runtime_13_entry_points.inc', 'runtime_names.inc', 'runtime_errors.inc',
     'removed_parameters.inc',
   ],
@@ -91,5 +92,31 @@ simgpu_static_runtime = declare_dependency(
   link_with: [simgpu_libcudart_static, simgpu_libcuda], dependencies: simgpu_program)
 simgpu_runtime_12 = declare_dependency(link_with: [simgpu_libcudart_12, simgpu_libcuda], dependencies: simgpu_program)
 
-alias_target('simgpu', simgpu_libcuda, simgpu_libcudart, simgpu_libcupti, simgpu_libcudart_static,
+# Stand-ins for the maths libraries, which do not start without NVIDIA's driver.
+simgpu_libraries = {}
+foreach name, library : {
+  'cublas': ['libraries/cublas.cpp', '13'],
+  'cublasLt': ['libraries/cublas_lt.cpp', '13'],
+  'cudnn': ['libraries/cudnn.cpp', '9'],
+}
+  soname = 'lib@0@.so.@1@'.format(name, library[1])
+  configure_file(input: export_map, output: soname + '.map', configuration: {'SONAME': soname, 'SYMBOLS': name + '*'})
+  simgpu_libraries += {name: shared_library(name, library[0],
+    soversion: library[1],
+    link_with: simgpu_libcuda,
+    link_args: '-Wl,--version-script=' + meson.current_build_dir() / soname + '.map',
+    dependencies: simgpu_common,
+    override_options: simgpu_options,
+  )}
+endforeach
+
+configure_file(input: 'run', output: 'run', copy: true)
+simgpu_redirect = shared_module('simgpu_redirect', 'redirect.c',
+  c_args: ['-ffreestanding', '-fno-stack-protector', '-fno-sanitize=all'],
+  link_args: ['-nostdlib', '-fno-sanitize=all'],
+  override_options: simgpu_options + ['b_coverage=false'],
+)
+
+alias_target('simgpu', simgpu_redirect, simgpu_libraries['cublas'], simgpu_libraries['cublasLt'], simgpu_libraries['cudnn'],
+  simgpu_libcuda, simgpu_libcudart, simgpu_libcupti, simgpu_libcudart_static,
   simgpu_libcudart_12, simgpu_libcupti_12)

@@ -42,12 +42,13 @@ bool assign(Switches& to, std::string_view name, const std::string& text) {
          set("DELIVER_AT_EXIT", to.deliver_at_exit) || set("FLUSH_RECORDS", to.flush_records) ||
          set("STALE_GRAPH_IDS", to.stale_graph_ids) || set("IDS_NEED_API_RECORDS", to.ids_need_api_records) ||
          set("BAD_SYMBOL_NAMES", to.bad_symbol_names) || set("INIT_NS", to.init_ns) ||
-         set("DISABLE_DEADLOCKS", to.disable_deadlocks) || set("CALLBACK_LOCK", to.callback_lock) ||
-         set("DEVICE_BUFFER", to.device_buffer) || set("DROP_GRAPHS", to.drop_graphs) ||
-         set("EARLY_GRAPHS", to.early_graphs) || set("SEPARATE_PEER_COPIES", to.separate_peer_copies) ||
-         set("KEEP_BUFFER", to.keep_buffer) || set("TEARDOWN", to.teardown) ||
-         set("DISABLE_LOSES", to.disable_loses) || set("FLUSH_NS", to.flush_ns) ||
-         set("FATAL_IN_ENABLE", to.fatal_in_enable) || set("CALLBACKS_NEED_KIND", to.callbacks_need_kind);
+         set("KERNELS_CLEAR", to.kernels_clear) || set("DISABLE_DEADLOCKS", to.disable_deadlocks) ||
+         set("CALLBACK_LOCK", to.callback_lock) || set("DEVICE_BUFFER", to.device_buffer) ||
+         set("DROP_GRAPHS", to.drop_graphs) || set("EARLY_GRAPHS", to.early_graphs) ||
+         set("SEPARATE_PEER_COPIES", to.separate_peer_copies) || set("KEEP_BUFFER", to.keep_buffer) ||
+         set("TEARDOWN", to.teardown) || set("DISABLE_LOSES", to.disable_loses) ||
+         set("FLUSH_NS", to.flush_ns) || set("FATAL_IN_ENABLE", to.fatal_in_enable) ||
+         set("CALLBACKS_NEED_KIND", to.callbacks_need_kind);
 }
 
 // Read at load, before the program can change its locale or clear its environment.

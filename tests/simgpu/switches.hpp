@@ -26,6 +26,7 @@ struct Switches {
   bool no_symbol_names = false;
   std::int64_t bad_symbol_names = 0;
   std::int64_t init_ns = 0;
+  bool kernels_clear = false;
 
   std::int64_t cupti_version = 0;  // 0: the library's own
   std::string subscriber;

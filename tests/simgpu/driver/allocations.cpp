@@ -1,9 +1,12 @@
-// Device memory is host memory with a label.
+// Device memory is host memory with a label. It starts as zeros.
+#include <sys/mman.h>
+
 #include <algorithm>
-#include <cstdlib>
+#include <cstring>
 #include <map>
 
 #include "driver/machine.hpp"
+#include "switches.hpp"
 
 namespace simgpu {
 namespace {
@@ -17,6 +20,7 @@ struct Allocation {
 
 auto& allocations = *new std::map<const char*, Allocation>;
 std::size_t allocated = 0;
+auto& written = *new std::map<char*, std::size_t>;  // since the last kernel
 
 std::size_t aligned(std::size_t size) { return (size + kAlignment - 1) / kAlignment * kAlignment; }
 
@@ -27,11 +31,15 @@ void label(const void* start, std::size_t size, CUpti_ActivityMemoryKind kind) {
   allocated += size;
 }
 
-void unlabel(const void* start) {
+std::size_t unlabel(const void* start) {
   const std::lock_guard lock(machine_mutex());
   const auto node = allocations.extract(static_cast<const char*>(start));
   require(!node.empty());
-  allocated -= node.mapped().size;
+  const std::size_t size = node.mapped().size;
+  auto* first = const_cast<char*>(node.key());
+  written.erase(written.lower_bound(first), written.lower_bound(first + size));
+  allocated -= size;
+  return size;
 }
 
 std::size_t free_bytes() {
@@ -43,15 +51,15 @@ void* allocate(std::size_t size, CUpti_ActivityMemoryKind kind = CUPTI_ACTIVITY_
   current_context();
   require(size <= free_bytes(), CUDA_ERROR_OUT_OF_MEMORY);
   if (size == 0) return nullptr;
-  void* start = std::aligned_alloc(kAlignment, aligned(size));
-  require(start != nullptr, CUDA_ERROR_OUT_OF_MEMORY);
+  void* start =
+      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  require(start != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
   label(start, size, kind);
   return start;
 }
 
 void release(void* start) {
-  if (start != nullptr) unlabel(start);
-  std::free(start);
+  if (start != nullptr) munmap(start, unlabel(start));
 }
 
 std::size_t element_size(const CUDA_ARRAY3D_DESCRIPTOR& array) {
@@ -71,6 +79,36 @@ Memory memory_at(const void* pointer) {
   if (after == allocations.begin()) return {};
   const auto& [start, allocation] = *--after;
   return byte < start + allocation.size ? allocation.memory : Memory{};
+}
+
+void note_written(const Memory& memory, char* start, std::size_t size) {
+  if (!switches().kernels_clear || memory.kind != CUPTI_ACTIVITY_MEMORY_KIND_DEVICE) return;
+  const std::lock_guard lock(machine_mutex());
+  written[start] = std::max(written[start], size);
+}
+
+void clear_written_memory() {
+  for (const auto& [start, size] : written) std::memset(start, 0, size);
+  written.clear();
+}
+
+SIMGPU_BODY(cuPointerGetAttribute) {
+  const Memory memory = memory_at(pointer(p.ptr));
+  require(memory.kind != CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE);
+  const bool on_host = memory.kind == CUPTI_ACTIVITY_MEMORY_KIND_PINNED;
+  switch (p.attribute) {
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+      *static_cast<CUdeviceptr*>(p.data) = p.ptr;
+      break;
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+      *static_cast<unsigned*>(p.data) = memory.device;
+      break;
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+      *static_cast<unsigned*>(p.data) = on_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+      break;
+    default:
+      throw Failure{not_simulated("this attribute of cuPointerGetAttribute")};
+  }
 }
 
 SIMGPU_BODY(cuMemAlloc_v2) { *p.dptr = address(allocate(p.bytesize)); }

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
@@ -65,7 +66,8 @@ std::uint32_t next_correlation() {
 
 bool works_uninitialized(std::uint32_t id) {
   return id == CUPTI_DRIVER_TRACE_CBID_cuInit || id == CUPTI_DRIVER_TRACE_CBID_cuDriverGetVersion ||
-         id == CUPTI_DRIVER_TRACE_CBID_cuGetErrorName || id == CUPTI_DRIVER_TRACE_CBID_cuGetErrorString;
+         id == CUPTI_DRIVER_TRACE_CBID_cuGetErrorName || id == CUPTI_DRIVER_TRACE_CBID_cuGetErrorString ||
+         id == CUPTI_DRIVER_TRACE_CBID_cuGetProcAddress_v2;
 }
 
 const char* error_name(int code) {
@@ -74,6 +76,22 @@ const char* error_name(int code) {
     default:
       return nullptr;
   }
+}
+
+struct Version {
+  std::string_view name;
+  int since;
+  const char* symbol;
+};
+
+// A function's newest version comes first.
+constexpr Version kVersions[] = {
+#include "driver_versions.inc"
+};
+
+void* exported(const std::string& symbol) {
+  static void* const self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  return dlsym(self, symbol.c_str());
 }
 
 int driver_call(const ApiSite& site, const void* params, const char* symbol, Body body) {
@@ -170,8 +188,27 @@ SIMGPU_BODY(cuInit) {
 
 SIMGPU_BODY(cuDriverGetVersion) { *p.driverVersion = CUDA_VERSION; }
 
-// NVIDIA's own runtime starts here, and then reports that the driver is too old.
-SIMGPU_BODY(cuGetProcAddress_v2) { throw Failure{CUDA_ERROR_NOT_FOUND}; }
+SIMGPU_BODY(cuGetProcAddress_v2) {
+  const auto* found = std::ranges::find_if(kVersions, [&p](const Version& version) {
+    return version.name == p.symbol && version.since <= p.cudaVersion;
+  });
+  *p.pfn = nullptr;
+  if (found != std::end(kVersions)) {
+    const bool per_thread = (p.flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) != 0;
+    for (const char* suffix : {"_ptsz", "_ptds", ""}) {
+      if (*p.pfn == nullptr && (per_thread || *suffix == '\0'))
+        *p.pfn = exported(std::string(found->symbol) + suffix);
+    }
+  }
+  if (p.symbolStatus != nullptr)
+    *p.symbolStatus = *p.pfn != nullptr ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+}
+
+// The simulated driver logs nothing.
+SIMGPU_BODY(cuLogsRegisterCallback) {
+  if (p.callback_out != nullptr) *p.callback_out = reinterpret_cast<CUlogsCallbackHandle>(p.callbackFunc);
+}
+SIMGPU_IGNORED(cuLogsUnregisterCallback)
 
 SIMGPU_BODY(cuGetErrorName) {
   *p.pStr = error_name(p.error);

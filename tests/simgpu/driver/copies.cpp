@@ -76,7 +76,10 @@ void copy(const Params& p, const CUDA_MEMCPY3D& description) {
   Operation operation = copy_operation(description);
   operation.work.async = stream_of(p).has_value();
   const std::uint64_t end = enqueue(resolve(stream_of(p).value_or(nullptr)), operation);
-  if (!operation.work.async) sleep_until(end);
+  // A copy from the device to pageable memory returns when it is done, whatever its name says.
+  const bool to_pageable = operation.work.to.kind == CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE &&
+                           operation.work.from.kind > CUPTI_ACTIVITY_MEMORY_KIND_PINNED;
+  if (!operation.work.async || to_pageable) sleep_until(end);
 }
 
 Side linear(CUdeviceptr device) { return {pointer(device)}; }
@@ -132,6 +135,7 @@ Operation copy_operation(const CUDA_MEMCPY3D& copy) {
               for (std::size_t y = 0; y < height; ++y) {
                 std::memmove(to.start + z * to.slice + y * to.pitch,
                              from.start + z * from.slice + y * from.pitch, width);
+                note_written(to.memory, to.start + z * to.slice + y * to.pitch, width);
               }
             }
           },
@@ -146,13 +150,14 @@ Operation set_operation(const CUDA_MEMSET_NODE_PARAMS& set) {
   const std::uint64_t bytes = row_bytes * set.height;
   return {.work = {.kind = Work::Kind::Set, .to = memory, .bytes = bytes, .value = set.value, .async = true},
           .effect =
-              [set, row_bytes] {
+              [set, row_bytes, memory] {
                 for (std::size_t y = 0; y < set.height; ++y) {
                   char* row = static_cast<char*>(pointer(set.dst)) + y * set.pitch;
                   std::memcpy(row, &set.value, set.elementSize);
                   for (std::size_t done = set.elementSize; done < row_bytes; done *= 2) {
                     std::memcpy(row + done, row, std::min(done, row_bytes - done));
                   }
+                  note_written(memory, row, row_bytes);
                 }
               },
           .duration = kBaseNs + bytes / kDeviceBytesPerNs};

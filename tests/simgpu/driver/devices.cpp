@@ -56,10 +56,11 @@ CUdevice checked(CUdevice device) {
   return device;
 }
 
+auto& primary_contexts = *new std::map<CUdevice, Context>;
+
 Context& primary_context(CUdevice device) {
-  static auto& contexts = *new std::map<CUdevice, Context>;
   std::unique_lock lock(machine_mutex());
-  const auto [entry, is_new] = contexts.try_emplace(checked(device), device);
+  const auto [entry, is_new] = primary_contexts.try_emplace(checked(device), device);
   lock.unlock();
   if (is_new) announce_creation(entry->second);
   return entry->second;
@@ -101,6 +102,8 @@ void synchronize(Context& context) {
 SIMGPU_BODY(cuDeviceGetCount) { *p.count = switches().devices; }
 SIMGPU_BODY(cuDeviceGet) { *p.device = checked(p.ordinal); }
 SIMGPU_BODY(cuDeviceGetName) { std::snprintf(p.name, p.len, "%s", device::kName); }
+SIMGPU_BODY(cuDeviceGetPCIBusId) { std::snprintf(p.pciBusId, p.len, "0000:%02x:00.0", checked(p.dev)); }
+SIMGPU_BODY(cuDeviceGetUuid_v2) { *p.uuid = {{'s', 'i', 'm', static_cast<char>(checked(p.dev))}}; }
 SIMGPU_BODY(cuDeviceTotalMem_v2) { *p.bytes = device::kMemory; }
 SIMGPU_BODY(cuDeviceCanAccessPeer) { *p.canAccessPeer = checked(p.dev) != checked(p.peerDev) ? 1 : 0; }
 
@@ -111,6 +114,12 @@ SIMGPU_BODY(cuDeviceGetAttribute) {
 
 SIMGPU_BODY(cuDevicePrimaryCtxRetain) { *p.pctx = handle(&primary_context(p.dev)); }
 SIMGPU_IGNORED(cuDevicePrimaryCtxRelease_v2)
+
+SIMGPU_BODY(cuDevicePrimaryCtxGetState) {
+  const std::lock_guard lock(machine_mutex());
+  *p.flags = 0;
+  *p.active = primary_contexts.contains(checked(p.dev)) ? 1 : 0;
+}
 
 // The handle stays, but tools see a new context from here on.
 SIMGPU_BODY(cuDevicePrimaryCtxReset_v2) {
@@ -159,5 +168,6 @@ SIMGPU_NULLARY(cuProfilerStart) { current_context(); }
 SIMGPU_NULLARY(cuProfilerStop) { current_context(); }
 SIMGPU_IGNORED(cuCtxEnablePeerAccess)
 SIMGPU_IGNORED(cuCtxSetLimit)
+SIMGPU_BODY(cuCtxGetLimit) { *p.pvalue = std::size_t{8} << 20; }
 
 }  // namespace simgpu

@@ -88,6 +88,16 @@ SIMGPU_IGNORED(cuModuleUnload)
 SIMGPU_IGNORED(cuLibraryUnload)
 SIMGPU_IGNORED(cuFuncSetAttribute)
 SIMGPU_IGNORED(cuFuncSetCacheConfig)
+SIMGPU_IGNORED(cuKernelSetAttribute)
+SIMGPU_IGNORED(cuTensorMapEncodeTiled)
+
+SIMGPU_BODY(cuFuncGetAttribute) {
+  require(p.hfunc != nullptr, CUDA_ERROR_INVALID_HANDLE);
+  *p.pi = 0;
+  if (p.attrib == CU_FUNC_ATTRIBUTE_NUM_REGS) *p.pi = device::kRegistersPerThread;
+  if (p.attrib == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
+    *p.pi = device::attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+}
 
 SIMGPU_BODY(cuLaunchKernel) { enqueue(resolve(p.hStream), kernel_of(p.f, p)); }
 SIMGPU_BODY(cuLaunchKernelEx) { enqueue(resolve(p.config->hStream), kernel_of(p.f, *p.config)); }

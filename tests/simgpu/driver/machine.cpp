@@ -141,6 +141,7 @@ std::uint64_t enqueue(Stream& stream, const Operation& operation) {
       return 0;
     }
     held_until = schedule(stream, work, operation.duration);
+    if (work.kind == Work::Kind::Kernel) clear_written_memory();
   }
   if (work.kind == Work::Kind::Host) sleep_until(work.start);
   if (operation.effect) operation.effect();

@@ -78,6 +78,12 @@ std::uint64_t enqueue(Stream& stream, const Operation& operation);
 void require_no_capture(Context& context);
 
 Memory memory_at(const void* pointer);
+
+// A kernel computes nothing, so its results would be whatever a caching allocator's block held before.
+// With SIMGPU_KERNELS_CLEAR it zeroes all that was written. Call the second with the machine locked.
+void note_written(const Memory& memory, char* start, std::size_t size);
+void clear_written_memory();
+
 Operation kernel_operation(CUfunction function, std::array<unsigned, 3> grid, std::array<unsigned, 3> block,
                            unsigned shared_memory);
 template <class Launch>

@@ -162,4 +162,16 @@ SIMGPU_BODY(cuStreamIsCapturing) {
                                                    : CU_STREAM_CAPTURE_STATUS_ACTIVE;
 }
 
+// A capture's id is its graph's.
+SIMGPU_BODY(cuStreamGetCaptureInfo_v3) {
+  cuStreamIsCapturing_typed({p.hStream, p.captureStatus_out});
+  if (*p.captureStatus_out != CU_STREAM_CAPTURE_STATUS_ACTIVE) return;
+  Graph* graph = resolve(p.hStream).capture;
+  if (p.id_out != nullptr) *p.id_out = graph->id;
+  if (p.graph_out != nullptr) *p.graph_out = reinterpret_cast<CUgraph>(graph);
+  if (p.dependencies_out != nullptr) *p.dependencies_out = nullptr;
+  if (p.edgeData_out != nullptr) *p.edgeData_out = nullptr;
+  if (p.numDependencies_out != nullptr) *p.numDependencies_out = 0;
+}
+
 }  // namespace simgpu

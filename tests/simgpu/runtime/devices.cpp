@@ -63,6 +63,18 @@ SIMGPU_BODY(cudaDeviceCanAccessPeer_v4000) {
   check(cuDeviceCanAccessPeer(p.canAccessPeer, p.device, p.peerDevice));
 }
 
+SIMGPU_BODY(cudaDeviceGetPCIBusId_v4010) { check(cuDeviceGetPCIBusId(p.pciBusId, p.len, p.device)); }
+
+SIMGPU_BODY(cudaGetDriverEntryPointByVersion_v12050) {
+  check(cuGetProcAddress_v2(p.symbol, p.funcPtr, static_cast<int>(p.cudaVersion), p.flags,
+                            reinterpret_cast<CUdriverProcAddressQueryResult*>(p.driverStatus)));
+}
+
+SIMGPU_BODY(cudaGetDriverEntryPoint_v11030) {
+  cudaGetDriverEntryPointByVersion_v12050_typed(
+      {p.symbol, p.funcPtr, static_cast<unsigned>(runtime_version()), p.flags, p.driverStatus});
+}
+
 SIMGPU_BODY(cudaDeviceGetAttribute_v5000) {
   check(cuDeviceGetAttribute(p.value, static_cast<CUdevice_attribute>(p.attr), p.device));
 }

@@ -122,7 +122,10 @@ SIMGPU_BODY(cudaStreamIsCapturing_v10000) {
 }
 
 SIMGPU_BODY(cudaStreamGetCaptureInfo_v12030) {
-  cudaStreamIsCapturing_v10000_typed({p.stream, p.captureStatus_out});
+  driver<cuStreamGetCaptureInfo_v3>(p.stream, reinterpret_cast<CUstreamCaptureStatus*>(p.captureStatus_out),
+                                    reinterpret_cast<cuuint64_t*>(p.id_out), p.graph_out, p.dependencies_out,
+                                    reinterpret_cast<const CUgraphEdgeData**>(p.edgeData_out),
+                                    p.numDependencies_out);
 }
 
 SIMGPU_BODY(cudaEventCreate_v3020) { driver<cuEventCreate>(p.event, 0); }

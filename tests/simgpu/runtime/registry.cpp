@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 #include "runtime/runtime.hpp"
 
@@ -21,6 +22,7 @@ struct Symbol {
 struct Registry {
   std::mutex mutex;
   std::unordered_map<const void*, Symbol> symbols;
+  std::unordered_map<void**, std::vector<const void*>> by_module;
 };
 
 Registry& registry() {
@@ -45,7 +47,9 @@ Symbol find(const void* key) {
 }
 
 void put(const void* key, const Symbol& symbol) {
-  with_symbols([&](auto& symbols) { symbols[key] = symbol; });
+  with_symbols([&](auto& symbols) {
+    if (symbols.insert_or_assign(key, symbol).second) registry().by_module[symbol.module].push_back(key);
+  });
 }
 
 }  // namespace
@@ -58,7 +62,8 @@ void register_variable(void** module, const void* shadow, std::size_t size) {
 
 void unregister_module(void** module) {
   with_symbols([module](auto& symbols) {
-    std::erase_if(symbols, [module](const auto& entry) { return entry.second.module == module; });
+    for (const void* key : registry().by_module[module]) symbols.erase(key);
+    registry().by_module.erase(module);
   });
 }
 
