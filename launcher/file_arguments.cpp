@@ -2,52 +2,35 @@
 
 #include <fmt/format.h>
 
-#include <boost/program_options/options_description.hpp>
-#include <boost/program_options/parsers.hpp>
 #include <charconv>
 #include <cmath>
-#include <sstream>
 
 #include "options/values.hpp"
 #include "support/error.hpp"
 
 namespace kerntap::launcher {
 
-namespace po = boost::program_options;
-
 CommandLine::CommandLine(std::string command, std::string_view usage, const std::vector<Flag>& flags,
                          const Arguments& arguments)
     : command_(std::move(command)) {
-  po::options_description options("Options", 100);
-  for (const Flag& flag : flags) {
-    if (flag.value == nullptr) {
-      options.add_options()(flag.name, flag.help);
-    } else {
-      options.add_options()(flag.name, po::value<std::string>()->value_name(flag.value), flag.help);
-    }
-  }
-  options.add_options()("help,h", "Show this help");
   try {
-    // An abbreviation in a script would break when a flag is added.
-    const int style = po::command_line_style::unix_style & ~po::command_line_style::allow_guessing;
-    for (const po::option& option :
-         po::command_line_parser(arguments).options(options).style(style).run().options) {
-      auto& values = option.string_key.empty() ? operands_ : values_[option.string_key];
-      values.insert(values.end(), option.value.begin(), option.value.end());
+    for (const options::Token& token : options::parse_flags(arguments, flags)) {
+      auto& values = token.flag.empty() ? operands_ : values_[token.flag];
+      values.insert(values.end(), token.values.begin(), token.values.end());
     }
-  } catch (const po::unknown_option& error) {
+  } catch (const options::UnknownFlag& error) {
     std::vector<std::string> known;
-    for (const auto& option : options.options()) known.push_back("--" + option->long_name());
-    const std::string guess = options::suggestion(error.get_option_name(), known);
+    known.reserve(flags.size() + 1);
+    for (const Flag& flag : flags)
+      known.push_back("--" + std::string(options::split(flag.name, ',').front()));
+    known.emplace_back("--help");
+    const std::string guess = options::suggestion(error.word, known);
     if (!guess.empty()) throw Error(fmt::format("{}.{}", error.what(), guess));
     reject(error.what());
-  } catch (const po::error& error) {
+  } catch (const Error& error) {
     reject(error.what());
   }
-  if (!asked_for_help()) return;
-  std::ostringstream help;
-  help << usage << '\n' << options;
-  print_result(help.str());
+  if (asked_for_help()) print_result(fmt::format("{}\n{}", usage, options::describe_flags(flags)));
 }
 
 std::vector<std::string> CommandLine::all(const std::string& flag) const {

@@ -8,14 +8,11 @@
 #include <vector>
 
 #include "commands.hpp"
+#include "options/flag_parser.hpp"
 
 namespace kerntap::launcher {
 
-struct Flag {
-  const char* name;   // "output,o" also gives -o
-  const char* value;  // its placeholder in the help; null for a switch
-  const char* help;
-};
+using options::Flag;
 
 class CommandLine {
  public:

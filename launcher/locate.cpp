@@ -77,7 +77,7 @@ Folders python_environment(const fs::path& executable) {
 }
 
 Folders run_path(const fs::path& executable) {
-  const auto file = trace::ElfFile::open(executable);
+  const auto file = replay::ElfFile::open(executable);
   if (!file) return {};
   auto lists = file->dynamic_strings(DT_RUNPATH);
   if (lists.empty()) lists = file->dynamic_strings(DT_RPATH);

@@ -157,9 +157,9 @@ bool check_installation() {
   return true;
 }
 
-void check_source_lines(const trace::ElfFile& file) {
-  const auto debug_file = file.open_debug_file(trace::kSystemDebugRoot);
-  if (trace::DebugInfo::open(file) || (debug_file && trace::DebugInfo::open(*debug_file))) {
+void check_source_lines(const replay::ElfFile& file) {
+  const auto debug_file = file.open_debug_file(replay::kSystemDebugRoot);
+  if (replay::DebugInfo::open(file) || (debug_file && replay::DebugInfo::open(*debug_file))) {
     pass("lines", "stacks will have files and lines");
   } else {
     note("lines", fmt::format("stacks will have {}: build with -g for files and lines",
@@ -169,7 +169,7 @@ void check_source_lines(const trace::ElfFile& file) {
 
 bool check_program(const fs::path& program) {
   const fs::path path = executable_of(program);
-  const auto file = trace::ElfFile::open(path);
+  const auto file = replay::ElfFile::open(path);
   if (!file)
     return fail("program", program.string() + " is no readable executable, and no #! line names one");
   const std::string name =

@@ -3,7 +3,7 @@ page = page.replace('REPORT_STYLE', fs.read('render/page/style.css')).replace('R
 configure_file(input: 'render/page/page_text.hpp.in', output: 'page_text.hpp', configuration: {'PAGE': page})
 
 analysis = declare_dependency(
-  dependencies: support,
+  dependencies: trace,
   link_with: static_library('analysis',
     'compare/baseline.cpp',
     'compare/changes.cpp',
@@ -26,6 +26,6 @@ analysis = declare_dependency(
     'walk/timeline.cpp',
     'walk/walker.cpp',
     cpp_args: '-fwrapv',  # a damaged trace can hold times whose sums overflow
-    dependencies: support,
+    dependencies: trace,
   ),
 )

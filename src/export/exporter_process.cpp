@@ -61,7 +61,7 @@ int serve_exports(const std::vector<std::string>& arguments) {
   // The program comes first, where the two share cores.
   [[maybe_unused]] const int niceness = nice(5);
   const bool accumulate = !arguments.empty() && arguments.front() == "accumulate";
-  trace::Symbolizer symbolizer;
+  replay::Symbolizer symbolizer;
   std::optional<analysis::Overview> overview(std::in_place);
   std::uint32_t overview_cycle = 0;
 

@@ -37,7 +37,7 @@ Descriptor lock(const fs::path& recording, int flags) {
 }
 
 // A pid comes again after an exec, and in every run of a container.
-fs::path free_trace_path(const trace::RecordedCycle& cycle, bool is_all_cycles, formats::Format format) {
+fs::path free_trace_path(const replay::RecordedCycle& cycle, bool is_all_cycles, formats::Format format) {
   const wire::Facts& facts = cycle.facts;
   fs::path folder =
       facts.output.empty() ? cycle.paths.front().parent_path().parent_path() : fs::path(facts.output);
@@ -68,13 +68,13 @@ void export_or_throw(const collect::ExportJob& job, const ExportTools& tools, co
     throw Error("the output folder was removed");
   }
 
-  std::vector<trace::RecordedCycle> cycles;
+  std::vector<replay::RecordedCycle> cycles;
   if (is_all_cycles) {
     for (const fs::path& path : paths) cycles.emplace_back(name_of(path).cycle, Paths{path});
   } else {
     cycles.emplace_back(job.cycle, paths);
   }
-  const trace::RecordedCycle& last = cycles.back();
+  const replay::RecordedCycle& last = cycles.back();
   if (last.facts.host.empty()) {
     result.warnings.push_back(
         fmt::format("warning: {} was cut before its first event, and holds nothing", paths.back().string()));
@@ -86,8 +86,8 @@ void export_or_throw(const collect::ExportJob& job, const ExportTools& tools, co
   const auto writer = formats::open_writer(format, path);
   trace::Tee both({writer.get(), tools.also_to});
   const auto warnings =
-      trace::replay(cycles, tools.also_to != nullptr ? both : *writer,
-                    {tools.symbolizer, path.parent_path(), is_all_cycles, tools.on_progress});
+      replay::replay(cycles, tools.also_to != nullptr ? both : *writer,
+                     {tools.symbolizer, path.parent_path(), is_all_cycles, tools.on_progress});
   result.path = path;
   if (!is_all_cycles) result.warnings = warnings;
   for (const fs::path& recording : paths) {
@@ -131,7 +131,7 @@ std::uint32_t first_unused_cycle(const fs::path& folder) {
 
 void finish_output_folder(const fs::path& folder) {
   const fs::path recordings = folder / wire::kRecordingsFolder;
-  trace::Symbolizer symbolizer;
+  replay::Symbolizer symbolizer;
   const auto finish = [&](std::uint32_t cycle, const Paths& paths) {
     const collect::ExportResult result = export_recordings({cycle, 0, paths}, {&symbolizer});
     if (!result.path.empty()) say("finished a recording as {}", result.path);

@@ -11,7 +11,7 @@
 namespace kerntap::exporting {
 
 struct ExportTools {
-  trace::Symbolizer* symbolizer = nullptr;
+  replay::Symbolizer* symbolizer = nullptr;
   trace::Sink* also_to = nullptr;
   std::function<void(double share_done)> on_progress{};
 };

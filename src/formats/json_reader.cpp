@@ -5,10 +5,11 @@
 #include <algorithm>
 #include <charconv>
 
-#include "formats/spellings.hpp"
+#include "formats/kineto_arguments.hpp"
+#include "formats/kineto_properties.hpp"
 #include "support/interner.hpp"
 #include "support/json_stream.hpp"
-#include "support/text.hpp"
+#include "support/json_text.hpp"
 
 namespace kerntap::formats {
 namespace {
@@ -79,6 +80,7 @@ class Reader {
     if (unknown_spans_ && !known_spans_ && !from_kineto_) {
       throw not_a_trace("none of its events has a category of kerntap's or torch.profiler's");
     }
+    read_devices(info_);
     sink_.end(info_);
     return left_out_;
   }
@@ -92,7 +94,7 @@ class Reader {
     if (key == "traceEvents") return read_events();
     if (key == "stackFrames") return json_.members([this](const std::string& id) { read_frame(id); });
     if (key == "distributedInfo" && json_.peek() == '{') return read_distributed();
-    if (key == "deviceProperties" && json_.peek() == '[') return read_devices();
+    if (key == kDevicesKey && json_.peek() == '[') return read_device_list();
     if (key == "kerntap" && json_.peek() == '{') return read_own();
     const JsonValue value = json_.value();
     if (key == "baseTimeNanoseconds") {
@@ -122,17 +124,17 @@ class Reader {
     }
   }
 
-  void read_devices() {
+  void read_device_list() {
     std::vector<std::string> devices;
     json_.elements([&] {
-      std::vector<std::string> members;
+      JsonObject device;
       for (const auto& [key, value] : json_.record().members) {
         if (key == "name") info_.device_names.emplace_back(value.text);
-        members.push_back(json_string(key) + ": " + value.json());
+        device.raw(key, value.json());
       }
-      devices.push_back(fmt::format("{{{}}}", fmt::join(members, ", ")));
+      devices.push_back(device.text());
     });
-    info_.properties.push_back({"deviceProperties", fmt::format("[{}]", fmt::join(devices, ", "))});
+    info_.properties.push_back({std::string(kDevicesKey), json_list(devices, std::identity())});
   }
 
   void read_own() {
@@ -242,9 +244,8 @@ class Reader {
       trace::Argument& argument = arguments_.emplace_back();
       argument.key = key;
       set_value(argument, value);
-      if (set_field(event, argument)) arguments_.pop_back();
     }
-    event.arguments = arguments_;
+    argument_reader_.read(event, arguments_);
     sink_.event(event);
   }
 
@@ -278,6 +279,7 @@ class Reader {
   trace::Sink& sink_;
   trace::TraceInfo info_;
   std::vector<trace::Argument> arguments_;
+  ArgumentReader argument_reader_;
   Interner frame_ids_;
   Interner named_rows_;
   std::uint64_t left_out_ = 0;

@@ -4,10 +4,11 @@
 #include <algorithm>
 #include <set>
 
+#include "formats/kineto_properties.hpp"
 #include "formats/output_file.hpp"
 #include "formats/spellings.hpp"
 #include "formats/writers.hpp"
-#include "support/text.hpp"
+#include "support/json_text.hpp"
 
 namespace kerntap::formats {
 namespace {
@@ -17,37 +18,32 @@ using trace::TraceInfo;
 
 constexpr std::size_t kFramesInMemory = 1 << 20;
 
-std::string object(const std::vector<Property>& members, const std::vector<Property>& more) {
-  std::string text;
-  for (const auto* list : {&members, &more}) {
-    for (const auto& [key, json] : *list) text += (text.empty() ? "" : ", ") + json_string(key) + ": " + json;
-  }
-  return "{" + text + "}";
+std::string text_with(JsonObject& object, const std::vector<Property>& more) {
+  for (const auto& [key, json] : more) object.raw(key, json);
+  return object.text();
 }
 
 // HolisticTraceAnalysis takes the rank from the first `"rank": N` in the text, space included.
 std::string distributed_info(const TraceInfo& info) {
-  std::vector<Property> members;
-  if (info.rank) members.push_back({"rank", std::to_string(*info.rank)});
-  if (info.world_size) members.push_back({"world_size", std::to_string(*info.world_size)});
-  return object(members, info.distributed);
+  JsonObject object;
+  if (info.rank) object.add("rank", info.rank);
+  if (info.world_size) object.add("world_size", info.world_size);
+  return text_with(object, info.distributed);
 }
 
 std::string own_object(const TraceInfo& info) {
-  std::vector<std::string> words;
-  words.reserve(info.command.size());
-  for (const std::string& word : info.command) words.push_back(json_string(word));
-  return object({{"schema", std::to_string(kTraceSchema)},
-                 {"version", json_string(KERNTAP_VERSION)},
-                 {"run", json_string(info.run)},
-                 {"cycle", info.cycle ? std::to_string(*info.cycle) : "null"},
-                 {"pid", std::to_string(info.pid)},
-                 {"command", fmt::format("[{}]", fmt::join(words, ", "))},
-                 {"complete", info.complete ? "true" : "false"},
-                 {"dropped", std::to_string(info.dropped)},
-                 {"end", json_string(info.end)},
-                 {"gpu", json_string(info.gpu)}},
-                info.details);
+  JsonObject object;
+  object.add("schema", kTraceSchema)
+      .add("version", KERNTAP_VERSION)
+      .add("run", info.run)
+      .add("cycle", info.cycle)
+      .add("pid", info.pid)
+      .list("command", info.command, json_string)
+      .add("complete", info.complete)
+      .add("dropped", info.dropped)
+      .add("end", info.end)
+      .add("gpu", info.gpu);
+  return text_with(object, info.details);
 }
 
 class JsonWriter final : public trace::Sink {
@@ -91,12 +87,13 @@ class JsonWriter final : public trace::Sink {
 
   void frame(const trace::Frame& frame) override {
     const bool first = frames_.empty() && early_frames_.size() == 0;
-    frames_ += fmt::format("{}\n\"{}\":{{\"name\":{}", first ? "" : ",", frame.id, json_string(frame.name));
-    if (frame.parent != 0) frames_ += fmt::format(R"(,"parent":"{}")", frame.parent);
-    if (!frame.module.empty()) frames_ += R"(,"module":)" + json_string(frame.module);
-    if (!frame.file.empty()) frames_ += R"(,"file":)" + json_string(frame.file);
-    if (frame.line != 0) frames_ += fmt::format(R"(,"line":{})", frame.line);
-    frames_ += '}';
+    JsonObject object;
+    object.add("name", frame.name);
+    if (frame.parent != 0) object.add("parent", std::to_string(frame.parent));
+    if (!frame.module.empty()) object.add("module", frame.module);
+    if (!frame.file.empty()) object.add("file", frame.file);
+    if (frame.line != 0) object.add("line", frame.line);
+    frames_ += fmt::format("{}\n\"{}\":{}", first ? "" : ",", frame.id, object.text());
     if (frames_.size() >= kFramesInMemory) early_frames_.append(std::exchange(frames_, {}));
   }
 
@@ -124,7 +121,7 @@ class JsonWriter final : public trace::Sink {
     out_.raw("}");
     write_identity(info);
     if (info.own) write_once("kerntap", own_object(info));
-    for (const auto& [key, json] : info.properties) write_once(key, json);
+    for (const auto& [key, json] : properties_of(info)) write_once(key, json);
     out_.raw("\n}\n");
     out_.publish(path_);
   }

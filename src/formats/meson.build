@@ -1,13 +1,16 @@
 formats = declare_dependency(
-  dependencies: support,
+  dependencies: trace,
   link_with: static_library('formats',
+    'json_lists.cpp',
     'json_reader.cpp',
     'json_writer.cpp',
+    'kineto_arguments.cpp',
+    'kineto_properties.cpp',
     'output_file.cpp',
     'perfetto_reader.cpp',
     'perfetto_writer.cpp',
     'tables_writer.cpp',
     'trace_files.cpp',
-    dependencies: [support, isal, threads],
+    dependencies: [trace, isal, threads],
   ),
 )

@@ -6,7 +6,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "formats/spellings.hpp"
+#include "formats/kineto_arguments.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
 

@@ -4,9 +4,10 @@
 #include <deque>
 #include <map>
 
+#include "formats/kineto_arguments.hpp"
+#include "formats/kineto_properties.hpp"
 #include "formats/perfetto_notes.hpp"
 #include "formats/readers.hpp"
-#include "formats/spellings.hpp"
 #include "support/input.hpp"
 
 namespace kerntap::formats {
@@ -36,6 +37,7 @@ class Reader {
     }
     if (!info_ || input_.cut()) throw failure(kCut);
     require(is_time(info_->base_ns) && info_->rank.value_or(0) >= 0);
+    read_devices(*info_);
     sink_.end(*info_);
   } catch (const protozero::exception&) {
     if (!versioned_) throw foreign();
@@ -185,8 +187,7 @@ class Reader {
       }
     }
     set_category(event, category);
-    std::erase_if(arguments_, [&](const trace::Argument& argument) { return set_field(event, argument); });
-    event.arguments = arguments_;
+    argument_reader_.read(event, arguments_);
     sink_.event(event);
   }
 
@@ -229,6 +230,7 @@ class Reader {
   std::optional<trace::TraceInfo> info_;
   std::map<Field, std::deque<std::string>> texts_;
   std::vector<trace::Argument> arguments_;
+  ArgumentReader argument_reader_;
 };
 
 }  // namespace

@@ -8,9 +8,10 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "formats/kineto_arguments.hpp"
+#include "formats/kineto_properties.hpp"
 #include "formats/output_file.hpp"
 #include "formats/perfetto_notes.hpp"
-#include "formats/spellings.hpp"
 #include "formats/writers.hpp"
 #include "support/interner.hpp"
 #include "support/sorter.hpp"
@@ -167,7 +168,9 @@ class PerfettoWriter final : public trace::Sink {
     for (Row& row : rows_) {
       for (Lane& lane : row.lanes) close_until(lane, std::numeric_limits<std::int64_t>::max());
     }
-    write_note(note::kInfo, info);
+    trace::TraceInfo spelt = info;
+    spelt.properties = properties_of(info);
+    write_note(note::kInfo, spelt);
     out_.publish(path_);
   }
 

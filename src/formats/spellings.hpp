@@ -5,7 +5,6 @@
 #include <array>
 #include <string_view>
 
-#include "support/json_stream.hpp"
 #include "trace/event.hpp"
 
 namespace kerntap::formats {
@@ -44,52 +43,6 @@ inline void set_category(trace::Event& event, std::string_view word) {
 inline std::string_view category_name(const trace::Event& event) {
   return event.other_category.empty() ? kCategoryNames[static_cast<std::size_t>(event.category)]
                                       : event.other_category;
-}
-
-// Calls `visit(key, value)` for every key of an event's args, those with a field of their own included.
-template <class Visit>
-void each_argument(const trace::Event& event, Visit visit) {
-  if (event.external_id != 0) visit("External id", static_cast<std::int64_t>(event.external_id));
-  if (event.correlation != 0) visit("correlation", static_cast<std::int64_t>(event.correlation));
-  if (event.stream) visit("stream", *event.stream);
-  if (!event.source.empty()) visit("source", event.source);
-  if (event.unfinished) visit("unfinished", true);
-  if (event.bad_time != trace::BadTime::None) {
-    visit("bad_time", kBadTimeNames[static_cast<std::size_t>(event.bad_time)]);
-  }
-  for (const trace::Argument& argument : event.arguments) {
-    std::visit([&](const auto& value) { visit(argument.key, value); }, argument.value);
-  }
-}
-
-// The reverse. False if the argument has no field of its own. The category must be set.
-inline bool set_field(trace::Event& event, const trace::Argument& argument) {
-  const auto& [key, value] = argument;
-  const auto* text = std::get_if<std::string_view>(&value);
-  const auto integer = [&]() -> std::optional<std::int64_t> {
-    if (const auto* number = std::get_if<std::int64_t>(&argument.value)) return *number;
-    return text == nullptr ? std::nullopt : JsonValue{JsonValue::Kind::String, *text}.integer();
-  };
-  if (key == "External id" || key == "external id" || key == "correlation") {
-    const auto id = integer();
-    if (id) (key == "correlation" ? event.correlation : event.external_id) = *id;
-    return id.has_value();
-  }
-  if (key == "stream" && event.category <= trace::Category::GpuRange) {
-    event.stream = integer();
-    return event.stream.has_value();
-  }
-  if (const auto* truth = std::get_if<bool>(&value); truth != nullptr && key == "unfinished")
-    return event.unfinished = *truth;
-  if (text == nullptr) return false;
-  if (key == "source") {
-    event.source = *text;
-    return true;
-  }
-  if (key != "bad_time") return false;
-  const auto* why = std::ranges::find(kBadTimeNames, *text);
-  if (why != kBadTimeNames.end()) event.bad_time = static_cast<trace::BadTime>(why - kBadTimeNames.begin());
-  return why != kBadTimeNames.end();
 }
 
 }  // namespace kerntap::formats

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
+#include "formats/kineto_arguments.hpp"
 #include "formats/output_file.hpp"
-#include "formats/spellings.hpp"
 #include "support/error.hpp"
 #include "support/json_text.hpp"
 
@@ -99,17 +99,11 @@ class TablesWriter final : public trace::Sink {
 
   static std::string arguments_text(const trace::Event& event) {
     std::string text;
-    for (const auto& [key, value] : event.arguments) {
-      text += (text.empty() ? "" : ",") + json_string(key) + ':';
-      text += std::visit([](const auto& content) { return json_of(content); }, value);
-    }
+    each_further_argument(event, [&](std::string_view key, const trace::Value& value) {
+      text.append(text.empty() ? "" : ",").append(json_string(key)).append(":").append(json_of(value));
+    });
     return '{' + text + '}';
   }
-
-  static std::string json_of(std::integral auto value) { return fmt::to_string(value); }
-  static std::string json_of(double value) { return std::isfinite(value) ? fmt::to_string(value) : "null"; }
-  static std::string json_of(std::string_view text) { return json_string(text); }
-  static std::string json_of(trace::Json json) { return std::string(json.text); }
 
   [[nodiscard]] fs::path place(const char* table, const trace::TraceInfo& info) const {
     const fs::path partition =

@@ -3,18 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <boost/program_options/errors.hpp>
-#include <boost/program_options/options_description.hpp>
-#include <boost/program_options/parsers.hpp>
-#include <boost/program_options/value_semantic.hpp>
+#include <deque>
 
+#include "options/flag_parser.hpp"
 #include "options/values.hpp"
 #include "support/error.hpp"
 
 namespace kerntap::options {
 namespace {
-
-namespace po = boost::program_options;
 
 // The option that `word` names with no value attached, or null.
 const Option* bare_flag(std::string_view word) {
@@ -24,7 +20,7 @@ const Option* bare_flag(std::string_view word) {
   return found != table().end() ? &*found : nullptr;
 }
 
-// Boost would take the program's flags for ours, so it sees only what comes before the program.
+// The parser would take the program's flags for ours, so it sees only what comes before the program.
 std::size_t count_own_words(Command command, const std::vector<std::string>& arguments) {
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const std::string& word = arguments[i];
@@ -47,26 +43,15 @@ std::pair<std::string, std::string> spell_out_switch(const std::string& word) {
   return {std::string(option->name), negated ? "false" : "true"};
 }
 
-std::vector<po::option> tokenize(const std::vector<std::string>& words) {
-  po::options_description description;
-  description.add_options()("help,h", "");
+std::vector<Token> tokenize(const std::vector<std::string>& words) {
+  std::deque<std::string> names;
+  std::vector<Flag> flags;
   for (const Option& option : table()) {
-    const auto names =
-        option.letter != 0 ? fmt::format("{},{}", option.name, option.letter) : std::string(option.name);
-    description.add_options()(names.c_str(), po::value<std::string>());
+    names.push_back(option.letter != 0 ? fmt::format("{},{}", option.name, option.letter)
+                                       : std::string(option.name));
+    flags.push_back({names.back().c_str(), "VALUE", ""});
   }
-  try {
-    // Without abbreviations, a script's flags keep their meaning when an option is added.
-    return po::command_line_parser(words)
-        .options(description)
-        .style(po::command_line_style::unix_style & ~po::command_line_style::allow_guessing)
-        .extra_parser(spell_out_switch)
-        .allow_unregistered()
-        .run()
-        .options;
-  } catch (const po::error& error) {
-    throw Error(error.what());
-  }
+  return parse_flags(words, flags, {.keeps_unknown = true, .rewrite = spell_out_switch});
 }
 
 Error unknown_flag(Command command, const std::string& word) {
@@ -88,10 +73,10 @@ Error misplaced_flag(const Option& option) {
                " is fixed when the program starts: give it to kerntap run, not to a trigger.");
 }
 
-std::string as_written(const po::option& token) {
+std::string as_written(const Token& token) {
   std::string text;
-  for (const std::string& word : token.original_tokens) text += (text.empty() ? "" : " ") + excerpt(word);
-  return text.empty() ? "--" + token.string_key : text;
+  for (const std::string& word : token.words) text += (text.empty() ? "" : " ") + excerpt(word);
+  return text.empty() ? "--" + token.flag : text;
 }
 
 std::string wrapped(std::string_view text, std::size_t indent) {
@@ -113,20 +98,20 @@ std::string wrapped(std::string_view text, std::size_t indent) {
 
 CommandLine read_command_line(Command command, const std::vector<std::string>& arguments) {
   auto rest = arguments.begin() + static_cast<std::ptrdiff_t>(count_own_words(command, arguments));
-  const std::vector<po::option> tokens = tokenize({arguments.begin(), rest});
+  const std::vector<Token> tokens = tokenize({arguments.begin(), rest});
   CommandLine line;
-  line.help = std::ranges::find(tokens, "help", &po::option::string_key) != tokens.end();
+  line.help = std::ranges::find(tokens, "help", &Token::flag) != tokens.end();
   if (line.help) return line;
 
-  for (const po::option& token : tokens) {
-    if (token.position_key >= 0) {
-      line.operands.push_back(token.value.at(0));
+  for (const Token& token : tokens) {
+    if (token.flag.empty()) {
+      line.operands.push_back(token.values.at(0));
       continue;
     }
-    const Option* option = find_option(token.string_key);
+    const Option* option = find_option(token.flag);
     if (option == nullptr) throw unknown_flag(command, as_written(token));
     if (!option->serves(command)) throw misplaced_flag(*option);
-    line.assignments.push_back(assign(*option, token.value.at(0), Source::Flag, as_written(token)));
+    line.assignments.push_back(assign(*option, token.values.at(0), Source::Flag, as_written(token)));
   }
   if (rest != arguments.end() && *rest == "--") ++rest;
   line.operands.insert(line.operands.end(), rest, arguments.end());

@@ -1,4 +1,4 @@
-// Flags, by Boost.Program_options.
+// The command lines of run, env and trigger, whose flags are the table of options.
 #pragma once
 
 #include <string>

@@ -1,6 +1,7 @@
 options_library = static_library('options',
   'command_line.cpp',
   'config_file.cpp',
+  'flag_parser.cpp',
   'kineto_keys.cpp',
   'options.cpp',
   'request.cpp',

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 namespace {
 
 using Frames = std::vector<StackFrame>;
@@ -170,4 +170,4 @@ std::string user_source(const Frames& frames) {
   return fmt::format("<string>:{}", std::ranges::find(frames, "<string>", &StackFrame::file)->line);
 }
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

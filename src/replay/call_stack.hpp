@@ -7,7 +7,7 @@
 #include "replay/definitions.hpp"
 #include "replay/symbols/symbolizer.hpp"
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 
 struct StackFrame {
   std::string name;
@@ -25,4 +25,4 @@ std::vector<StackFrame> merge_stacks(const Definition* native, const Definition*
 // "file:line" of the innermost frame in the user's own code, or nothing.
 std::string user_source(const std::vector<StackFrame>& frames);
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

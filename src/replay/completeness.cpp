@@ -4,19 +4,12 @@
 
 #include <cstring>
 
-#include "support/text.hpp"
+#include "support/json_text.hpp"
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 namespace {
 
 using wire::EndReason;
-
-std::string json_list(const auto& texts) {
-  std::vector<std::string> items;
-  items.reserve(texts.size());
-  for (const std::string& text : texts) items.push_back(json_string(text));
-  return fmt::format("[{}]", fmt::join(items, ", "));
-}
 
 // Empty for an ending that loses nothing.
 std::string shortfall_of(const wire::Status& status) {
@@ -42,9 +35,9 @@ std::string shortfall_of(const wire::Status& status) {
 
 }  // namespace
 
-TraceInfo describe_process(const RecordedCycle& cycle, bool is_all_cycles) {
+trace::TraceInfo describe_process(const RecordedCycle& cycle, bool is_all_cycles) {
   const wire::Facts& facts = cycle.facts;
-  TraceInfo info;
+  trace::TraceInfo info;
   info.own = true;
   info.base_ns = facts.base_ns;
   if (cycle.status.rank >= 0) info.rank = cycle.status.rank;
@@ -56,14 +49,11 @@ TraceInfo describe_process(const RecordedCycle& cycle, bool is_all_cycles) {
   info.command = facts.command;
   info.end = wire::describe(cycle.status.end);
   info.gpu = facts.gpu;
-  info.properties = {{"record_shapes", std::to_string(facts.shapes)},
-                     {"with_stack", std::to_string(facts.stacks)},
-                     {"profile_memory", std::to_string(facts.memory)}};
-  if (!facts.trace_id.empty()) info.properties.push_back({"trace_id", json_string(facts.trace_id)});
+  info.recorded = {facts.shapes != 0, facts.stacks != 0, facts.memory != 0, facts.trace_id};
   return info;
 }
 
-void Verdict::add(const RecordedCycle& cycle, bool records_were_whole) {
+void Completeness::add(const RecordedCycle& cycle, bool records_were_whole) {
   dropped_ += cycle.status.dropped;
   losses_ |= cycle.status.losses | (records_were_whole ? 0U : wire::kDamaged);
   if (std::string shortfall = shortfall_of(cycle.status); !shortfall.empty())
@@ -71,9 +61,9 @@ void Verdict::add(const RecordedCycle& cycle, bool records_were_whole) {
   if (cycle.is_cut) shortfalls_.insert("the recording was cut short");
 }
 
-std::vector<std::string> Verdict::conclude(const RecordedCycle& last, const TraceContext& trace,
-                                           TraceInfo& info) {
-  const Loose& loose = trace.loose;
+std::vector<std::string> Completeness::conclude(const RecordedCycle& last, const TraceContext& trace,
+                                                trace::TraceInfo& info) {
+  const Irregularities& irregularities = trace.irregularities;
   if (dropped_ != 0) shortfalls_.insert(fmt::format("{} dropped", counted(dropped_, "event")));
   if ((losses_ & wire::kGpuDropsUnknown) != 0)
     shortfalls_.insert("CUPTI may have dropped records, and would not say how many");
@@ -81,28 +71,26 @@ std::vector<std::string> Verdict::conclude(const RecordedCycle& last, const Trac
   if ((losses_ & wire::kGpuUnavailable) != 0) shortfalls_.insert("GPU work could not be recorded");
   if ((losses_ & wire::kDamaged) != 0)
     shortfalls_.insert("the recording is damaged, perhaps by a stray write in the program");
-  if (loose.unfinished_launches != 0)
+  if (irregularities.unfinished_launches != 0)
     shortfalls_.insert(
-        fmt::format("no GPU record came for {}", counted(loose.unfinished_launches, "kernel")));
+        fmt::format("no GPU record came for {}", counted(irregularities.unfinished_launches, "kernel")));
   info.complete = shortfalls_.empty();
   info.dropped = dropped_;
 
-  std::vector<std::string> devices;
-  devices.reserve(trace.devices.size());
-  for (const auto& [index, json] : trace.devices) devices.push_back(json);
-  info.properties.push_back({"deviceProperties", fmt::format("[{}]", fmt::join(devices, ", "))});
   const auto detail = [&](bool applies, const char* key, std::string json) {
     if (applies) info.details.push_back({key, std::move(json)});
   };
-  detail(!info.complete, "incomplete_because", json_list(shortfalls_));
+  detail(!info.complete, "incomplete_because", json_list(shortfalls_, json_string));
   detail((losses_ & wire::kGpuDropsUnknown) != 0, "dropped_unknown", "true");
-  detail(loose.unfinished_launches != 0, "unfinished_launches", std::to_string(loose.unfinished_launches));
-  detail(loose.bad_gpu_times != 0, "bad_gpu_times", std::to_string(loose.bad_gpu_times));
-  detail(loose.largest_skew_ns != 0, "largest_skew_us", microseconds(loose.largest_skew_ns));
+  detail(irregularities.unfinished_launches != 0, "unfinished_launches",
+         std::to_string(irregularities.unfinished_launches));
+  detail(irregularities.bad_gpu_times != 0, "bad_gpu_times", std::to_string(irregularities.bad_gpu_times));
+  detail(irregularities.largest_skew_ns != 0, "largest_skew_us",
+         microseconds(irregularities.largest_skew_ns));
   detail(last.status.exit_status != 0, "exit_status", std::to_string(last.status.exit_status));
   detail(last.status.signal != 0, "signal", std::to_string(last.status.signal));
   detail(!trace.cupti.empty(), "cupti", trace.cupti);
-  detail(!last.facts.notes.empty(), "warnings", json_list(last.facts.notes));
+  detail(!last.facts.notes.empty(), "warnings", json_list(last.facts.notes, json_string));
 
   const std::string subject = info.cycle ? fmt::format("cycle {} of process {}", *info.cycle, info.pid)
                                          : fmt::format("process {}", info.pid);
@@ -110,20 +98,20 @@ std::vector<std::string> Verdict::conclude(const RecordedCycle& last, const Trac
   std::vector<std::string> lines;
   if (!info.complete)
     lines.push_back(fmt::format("warning: {} is incomplete: {}", subject, fmt::join(shortfalls_, "; ")));
-  if (info.complete && has_stalled && !loose.threads.empty())
+  if (info.complete && has_stalled && !irregularities.threads.empty())
     lines.push_back(fmt::format("warning: {} has stalled", subject));
-  std::vector<std::string> waiting = loose.streams;
+  std::vector<std::string> waiting = irregularities.streams;
   if (has_stalled || !shortfall_of(last.status).empty())
-    waiting.insert(waiting.begin(), loose.threads.begin(), loose.threads.end());
-  detail(!waiting.empty(), "waiting", json_list(waiting));
+    waiting.insert(waiting.begin(), irregularities.threads.begin(), irregularities.threads.end());
+  detail(!waiting.empty(), "waiting", json_list(waiting, json_string));
   for (const std::string& line : waiting) lines.push_back("  " + line);
 
-  if (loose.bad_gpu_times != 0) {
+  if (irregularities.bad_gpu_times != 0) {
     lines.push_back(
         fmt::format("warning: {}: CUPTI gave zero, reversed or skewed times for {}, which statistics leave "
                     "out (largest skew {})",
-                    subject, counted(loose.bad_gpu_times, "record"),
-                    readable_time(static_cast<double>(loose.largest_skew_ns))));
+                    subject, counted(irregularities.bad_gpu_times, "record"),
+                    readable_time(static_cast<double>(irregularities.largest_skew_ns))));
   }
   if (trace.stacks.overflowed())
     lines.push_back(fmt::format(
@@ -131,4 +119,4 @@ std::vector<std::string> Verdict::conclude(const RecordedCycle& last, const Trac
   return lines;
 }
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

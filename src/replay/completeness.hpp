@@ -6,16 +6,17 @@
 #include "replay/context.hpp"
 #include "replay/replay.hpp"
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 
 // All that is known before the events are read.
-TraceInfo describe_process(const RecordedCycle& cycle, bool is_all_cycles);
+trace::TraceInfo describe_process(const RecordedCycle& cycle, bool is_all_cycles);
 
-class Verdict {
+class Completeness {
  public:
   void add(const RecordedCycle& cycle, bool records_were_whole);
   // Completes `info`, and returns the lines for the closing message.
-  std::vector<std::string> conclude(const RecordedCycle& last, const TraceContext& trace, TraceInfo& info);
+  std::vector<std::string> conclude(const RecordedCycle& last, const TraceContext& trace,
+                                    trace::TraceInfo& info);
 
  private:
   std::set<std::string> shortfalls_;
@@ -23,4 +24,4 @@ class Verdict {
   std::uint32_t losses_ = 0;
 };
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

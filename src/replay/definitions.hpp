@@ -6,36 +6,10 @@
 #include <optional>
 #include <vector>
 
-#include "trace/event.hpp"
+#include "replay/argument_list.hpp"
 #include "wire/records.hpp"
 
-namespace kerntap::trace {
-
-// A wire::Definition::Arguments, decoded. Its views point into the bytes that it was made from.
-class ArgumentList {
- public:
-  explicit ArgumentList(std::string_view bytes);
-  ArgumentList(const ArgumentList&) = delete;
-  ArgumentList& operator=(const ArgumentList&) = delete;
-
-  [[nodiscard]] std::span<const Argument> items() const { return items_; }
-  [[nodiscard]] std::string_view source() const { return source_; }
-  [[nodiscard]] std::string json() const;
-
-  template <class Value>
-  [[nodiscard]] std::optional<Value> find(std::string_view key) const {
-    for (const Argument& argument : items_) {
-      if (argument.key == key && std::holds_alternative<Value>(argument.value))
-        return std::get<Value>(argument.value);
-    }
-    return std::nullopt;
-  }
-
- private:
-  std::vector<Argument> items_;
-  std::string_view source_;
-  std::vector<std::unique_ptr<std::string>> lists_;  // as JSON
-};
+namespace kerntap::replay {
 
 // Spans hold on to these, since the stream may reuse the id before a span ends.
 struct Definition {
@@ -50,16 +24,13 @@ struct Definition {
   std::unique_ptr<std::string> demangled;
   std::uint64_t spilled = 0;
 
-  const ArgumentList& arguments();
+  const ArgumentList& arguments(ArgumentList::Of subject);
   const std::string& kernel_name();
 };
 using DefinitionPtr = std::shared_ptr<Definition>;
 
 inline std::string_view text_of(const DefinitionPtr& text) {
   return text ? std::string_view(text->bytes) : std::string_view();
-}
-inline std::span<const Argument> arguments_of(const DefinitionPtr& list) {
-  return list ? list->arguments().items() : std::span<const Argument>();
 }
 
 class Definitions {
@@ -96,4 +67,4 @@ std::vector<Frame> frames_of(const Definition& stack) {
   return frames;
 }
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

@@ -2,12 +2,10 @@
 #pragma once
 
 #include <optional>
-#include <unordered_map>
 
 #include "replay/context.hpp"
-#include "trace/occupancy.hpp"
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 
 // The records are read twice. The first pass measures each launch's work, so that a range can be written
 // before the work inside it: viewers nest spans of equal extent in the order of the file.
@@ -29,21 +27,15 @@ class GpuEvents {
   struct Placed {
     std::int64_t start_ns = 0;
     std::int64_t end_ns = 0;
-    BadTime bad_time = BadTime::None;
+    trace::BadTime bad_time = trace::BadTime::None;
   };
 
   struct Stream {
-    Lanes lanes;
+    trace::Lanes lanes;
     bool has_overlaps = false;
     std::uint32_t ranges_from = 0;  // the thread whose ranges share the stream's own row
   };
   using StreamKey = std::pair<std::uint16_t, std::uint32_t>;
-
-  struct KnownOccupancy {
-    DefinitionPtr device;
-    DefinitionPtr kernel;
-    std::optional<Occupancy> estimate;
-  };
 
   void align_clocks(const wire::GpuClock& record);
   void label(const wire::Label& record, wire::Labelled what);
@@ -51,10 +43,9 @@ class GpuEvents {
   void on_work(const wire::GpuWork& work, wire::GpuActivity activity);
   void measure(const wire::GpuWork& work, const Placed& placed, LaunchIndex index);
   void write(const wire::GpuWork& work, wire::GpuActivity activity, const Placed& placed, LaunchIndex index);
-  void add_occupancy(const wire::GpuWork& kernel);
-  Row row_for(const wire::GpuWork& work, wire::GpuActivity activity, const Placed& placed);
-  std::optional<std::uint32_t> awaited_stream(const DefinitionPtr& sync_arguments);
-  void write_flow(const Event& work, LaunchIndex index);
+  void set_place(trace::Event& event, const wire::GpuWork& work);
+  std::optional<std::uint32_t> awaited_stream(const trace::Sync& sync);
+  void write_flow(const trace::Event& work, LaunchIndex index);
 
   TraceContext& trace_;
   CycleContext& cycle_;
@@ -64,9 +55,8 @@ class GpuEvents {
   std::map<StreamKey, Stream> streams_;
   std::map<std::int64_t, std::uint16_t> device_of_context_;
   std::map<std::uint64_t, std::optional<std::uint32_t>> stream_of_handle_;  // empty if it named several
-  std::map<std::uint16_t, DefinitionPtr> devices_;
-  std::unordered_map<wire::Id, KnownOccupancy> occupancies_;  // by the id of a kernel's arguments
-  std::vector<Argument> arguments_;
+  trace::DetailStore details_;
+  std::vector<trace::Argument> arguments_;
 };
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 namespace {
 
 using wire::Span;
+
+constexpr auto kOfHostSpan = ArgumentList::Of::HostSpan;
 
 // Beyond this, a thread's oldest open span is written as unfinished.
 constexpr std::size_t kMostOpenSpans = 8192;
@@ -20,25 +22,26 @@ bool is_range(Span kind) {
 }
 bool is_shared(wire::Token token) { return (token & wire::kSharedToken) != 0; }
 
-Category category_of(Span kind) {
+trace::Category category_of(Span kind) {
   switch (kind) {
     case Span::Operator:
-      return Category::Operator;
+      return trace::Category::Operator;
     case Span::RuntimeCall:
     case Span::RuntimePoll:
-      return Category::RuntimeCall;
+      return trace::Category::RuntimeCall;
     case Span::DriverCall:
     case Span::DriverPoll:
-      return Category::DriverCall;
+      return trace::Category::DriverCall;
     case Span::PythonCall:
-      return Category::PythonFunction;
+      return trace::Category::PythonFunction;
     default:
-      return Category::Range;
+      return trace::Category::Range;
   }
 }
 
 bool is_call(Span kind) {
-  return category_of(kind) == Category::RuntimeCall || category_of(kind) == Category::DriverCall;
+  return category_of(kind) == trace::Category::RuntimeCall ||
+         category_of(kind) == trace::Category::DriverCall;
 }
 
 }  // namespace
@@ -93,15 +96,11 @@ void HostEvents::on_record(Thread& thread, const wire::Header& header, wire::Byt
 
 // A thread that moves to another core may read a slightly earlier count, which must not break the nesting.
 std::int64_t HostEvents::time_of(Thread& thread, wire::Ticks ticks) {
-  return thread.latest_ns = std::max(thread.latest_ns, cycle_.timeline.ns(ticks));
+  return thread.latest_ns = std::max(thread.latest_ns, cycle_.clock.ns(ticks));
 }
 
-Row HostEvents::row_of(Thread& thread) {
-  return std::exchange(thread.has_row, true) ? Row{trace_.pid, thread.tid} : trace_.rows.thread(thread.tid);
-}
-
-void HostEvents::send(const Event& event) {
-  if (event.start_ns + event.duration_ns >= cycle_.window_start_ns) trace_.sink.event(event);
+void HostEvents::send(const trace::Event& event) {
+  if (event.end_ns() >= cycle_.window_start_ns) trace_.sink.event(event);
 }
 
 void HostEvents::begin(Thread& thread, const wire::Begin& record, Span kind) {
@@ -131,7 +130,7 @@ void HostEvents::begin(Thread& thread, const wire::Begin& record, Span kind) {
     if (span.site.source == 0 || span.site.source == outer.backward_source)
       span.site = trace_.stacks.backward_site(native, python, outer.forward_site);
   }
-  if (kind == Span::Mark) return write_span(thread, span, row_of(thread), span.start_ns, false);
+  if (kind == Span::Mark) return write_span(thread, span, true, span.start_ns, false);
 
   thread.open.push_back(std::move(span));
   if (!is_shared(record.token)) return;
@@ -175,42 +174,51 @@ void HostEvents::close(Thread& thread, std::size_t index, std::int64_t end_ns, b
                                   thread.last_launch,       thread.tid,       nests};
     launches.ranges.edit(launches.range_count++) = range;
   }
-  write_span(thread, span,
-             nests ? row_of(thread) : trace_.rows.beside(row_of(thread), Side::Ranges, span.start_ns, end_ns),
-             end_ns, unfinished);
+  write_span(thread, span, nests, end_ns, unfinished);
   if (is_shared(span.token)) shared_open_.erase(span.token);
   thread.open.erase(later - 1);
 }
 
-void HostEvents::write_span(Thread& thread, const Open& span, Row row, std::int64_t end_ns, bool unfinished) {
-  Event event{.category = category_of(span.kind),
-              .instant = span.kind == Span::Mark,
-              .unfinished = unfinished,
-              .name = text_of(span.name),
-              .pid = row.pid,
-              .tid = row.tid,
-              .start_ns = span.start_ns,
-              .duration_ns = end_ns - span.start_ns,
-              .correlation = span.correlation,
-              .external_id = span.external_id,
-              .frame = span.site.frame,
-              .source = trace_.stacks.source(span.site.source)};
+void HostEvents::write_span(Thread& thread, const Open& span, bool nests, std::int64_t end_ns,
+                            bool unfinished) {
+  trace::Event event{.category = category_of(span.kind),
+                     .instant = span.kind == Span::Mark,
+                     .unfinished = unfinished,
+                     .began_earlier = span.kind == Span::Resumed,
+                     .side = nests ? std::nullopt : std::optional(trace::Side::Ranges),
+                     .name = text_of(span.name),
+                     .pid = trace_.pid,
+                     .tid = thread.tid,
+                     .start_ns = span.start_ns,
+                     .duration_ns = end_ns - span.start_ns,
+                     .correlation = span.correlation,
+                     .external_id = span.external_id,
+                     .frame = span.site.frame,
+                     .source = trace_.stacks.source(span.site.source)};
   if (is_call(span.kind) && span.external_id == 0) event.external_id = enclosing_id(thread);
-
-  arguments_.clear();
-  for (const DefinitionPtr* list : {&span.arguments, &span.amendment}) {
-    if (!*list) continue;
-    const ArgumentList& decoded = (*list)->arguments();
-    arguments_.insert(arguments_.end(), decoded.items().begin(), decoded.items().end());
-    if (!decoded.source().empty()) event.source = decoded.source();
-  }
-  if (span.sequence >= 0)
-    arguments_.insert(arguments_.end(), {{"Sequence number", span.sequence},
-                                         {"Fwd thread id", std::int64_t{span.forward_thread}}});
-  if (span.kind == Span::Resumed) arguments_.push_back({"began_earlier", true});
-  if (span.is_captured) arguments_.push_back({"during_capture", true});
-  event.arguments = arguments_;
+  add_arguments(event, span);
+  if (span.sequence >= 0) details_.edit(event.details.autograd) = {span.sequence, span.forward_thread};
+  if (span.is_captured) details_.edit(event.details.call).during_capture = true;
   send(event);
+}
+
+void HostEvents::add_arguments(trace::Event& event, const Open& span) {
+  if (span.arguments) {
+    const ArgumentList& own = span.arguments->arguments(kOfHostSpan);
+    event.details = own.details();
+    event.arguments = own.others();
+    if (!own.source().empty()) event.source = own.source();
+  }
+  if (!span.amendment) return;
+  // What is learnt only after a span has begun: a call's failure, or a collective's description.
+  const ArgumentList& added = span.amendment->arguments(kOfHostSpan);
+  if (const trace::CudaCall* call = added.details().call)
+    details_.edit(event.details.call).error = call->error;
+  if (added.details().collective != nullptr) event.details.collective = added.details().collective;
+  if (!added.source().empty()) event.source = added.source();
+  arguments_.assign(event.arguments.begin(), event.arguments.end());
+  arguments_.insert(arguments_.end(), added.others().begin(), added.others().end());
+  event.arguments = arguments_;
 }
 
 // The innermost operator, or else the innermost range, which gets an id only now that it is needed.
@@ -231,7 +239,8 @@ void HostEvents::amend(Thread& thread, const wire::Amend& record) {
                                  [&](const Open& open) { return open.token == record.token; });
   if (span == thread.open.rend()) return;
   span->amendment = thread.definitions.arguments(record.arguments);
-  if (span->correlation != 0 && span->amendment && span->amendment->arguments().find<std::int64_t>("error")) {
+  if (span->correlation != 0 && span->amendment &&
+      or_empty(span->amendment->arguments(kOfHostSpan).details().call).error) {
     cycle_.launches.all.edit(thread.last_launch).has_failed = true;
   }
 }
@@ -285,8 +294,8 @@ void HostEvents::link_autograd(Thread& thread, const wire::Autograd& record, wir
   const ForwardOp forward = forward_ops_.get(key);
   if (forward.tid != 0 && forward.start_ns >= cycle_.window_start_ns) {
     const std::uint64_t id = ++trace_.last_flow_id;
-    trace_.sink.flow({FlowKind::Backward, true, id, trace_.pid, forward.tid, forward.start_ns});
-    trace_.sink.flow({FlowKind::Backward, false, id, trace_.pid, thread.tid, op.start_ns});
+    trace_.sink.flow({trace::FlowKind::Backward, true, id, trace_.pid, forward.tid, forward.start_ns});
+    trace_.sink.flow({trace::FlowKind::Backward, false, id, trace_.pid, thread.tid, op.start_ns});
   }
   const auto credit = [&](Open& span) {
     span.sequence = op.sequence;
@@ -305,59 +314,55 @@ void HostEvents::link_autograd(Thread& thread, const wire::Autograd& record, wir
 
 void HostEvents::label(Thread& thread, const wire::Label& record, wire::Labelled what) {
   const std::string_view name = text_of(thread.definitions.text(record.value));
-  if (what == wire::Labelled::OwnThread) trace_.rows.name_thread(thread.tid, name, false);
+  if (what == wire::Labelled::OwnThread) trace_.rows.name_thread({trace_.pid, thread.tid}, name, false);
   if (what == wire::Labelled::Thread)
-    trace_.rows.name_thread(static_cast<std::uint32_t>(record.key), name, true);
+    trace_.rows.name_thread({trace_.pid, static_cast<std::uint32_t>(record.key)}, name, true);
   if (what == wire::Labelled::Stream) cycle_.stream_names[record.key] = name;
 }
 
 void HostEvents::write_memory(Thread& thread, const wire::Memory& record, std::int64_t device_type) {
-  const std::array<Argument, 6> arguments{{
-      {"Total Reserved", static_cast<std::int64_t>(record.total_reserved)},
-      {"Total Allocated", static_cast<std::int64_t>(record.total_allocated)},
-      {"Bytes", record.bytes},
-      {"Addr", static_cast<std::int64_t>(record.address)},
-      {"Device Id", std::int64_t{record.device}},
-      {"Device Type", device_type},
-  }};
-  const Row row = row_of(thread);
-  send({.category = Category::HostInstant,
+  const trace::Memory memory{.bytes = record.bytes,
+                             .address = static_cast<std::int64_t>(record.address),
+                             .total_allocated = static_cast<std::int64_t>(record.total_allocated),
+                             .total_reserved = static_cast<std::int64_t>(record.total_reserved),
+                             .device_type = device_type,
+                             .device = record.device};
+  send({.category = trace::Category::HostInstant,
         .instant = true,
         .name = "[memory]",
-        .pid = row.pid,
-        .tid = row.tid,
+        .pid = trace_.pid,
+        .tid = thread.tid,
         .start_ns = time_of(thread, record.time),
-        .arguments = arguments});
+        .details = {.memory = &memory}});
 }
 
 // A step ends wherever the optimizer does, perhaps deep inside other ranges, so steps have their own row.
 void HostEvents::write_step(const wire::Step& record) {
-  const std::int64_t start_ns = cycle_.timeline.ns(record.begin);
-  const std::int64_t end_ns = std::max(start_ns, cycle_.timeline.ns(record.end));
-  const Row row = trace_.rows.beside({trace_.pid, 0}, Side::Steps, start_ns, end_ns);
-  send({.category = Category::Range,
+  const std::int64_t start_ns = cycle_.clock.ns(record.begin);
+  const std::int64_t end_ns = std::max(start_ns, cycle_.clock.ns(record.end));
+  send({.category = trace::Category::Range,
+        .side = trace::Side::Steps,
         .name = fmt::format("ProfilerStep#{}", record.number),
-        .pid = row.pid,
-        .tid = row.tid,
+        .pid = trace_.pid,
         .start_ns = start_ns,
         .duration_ns = end_ns - start_ns});
 }
 
 // It may be written between the reading of an end's time and the record of it, so it has a row of its own.
 void HostEvents::write_wait(Thread& thread, const wire::Wait& record) {
-  const std::int64_t start_ns = cycle_.timeline.ns(record.begin);
-  const std::int64_t end_ns = std::max(start_ns, cycle_.timeline.ns(record.end));
-  const Row row = trace_.rows.beside(row_of(thread), Side::Overlapping, start_ns, end_ns);
-  send({.category = Category::Overhead,
+  const std::int64_t start_ns = cycle_.clock.ns(record.begin);
+  const std::int64_t end_ns = std::max(start_ns, cycle_.clock.ns(record.end));
+  send({.category = trace::Category::Overhead,
+        .side = trace::Side::Overlapping,
         .name = "Waiting for kerntap",
-        .pid = row.pid,
-        .tid = row.tid,
+        .pid = trace_.pid,
+        .tid = thread.tid,
         .start_ns = start_ns,
         .duration_ns = end_ns - start_ns});
 }
 
 void HostEvents::describe_open_spans(const Thread& thread) {
-  if (thread.open.empty() || trace_.loose.threads.size() == kMostThreadsDescribed) return;
+  if (thread.open.empty() || trace_.irregularities.threads.size() == kMostThreadsDescribed) return;
   constexpr std::size_t kLongestName = 120;
   std::vector<std::string_view> names;
   if (thread.open.size() > kMostSpansDescribed) names.emplace_back("...");
@@ -366,8 +371,9 @@ void HostEvents::describe_open_spans(const Thread& thread) {
     names.push_back(text_of(span.name).substr(0, kLongestName));
     if (span.site.source != 0) source = trace_.stacks.source(span.site.source);
   }
-  trace_.loose.threads.push_back(fmt::format("thread {} was inside {}{}{}", thread.tid,
-                                             fmt::join(names, " > "), source.empty() ? "" : " at ", source));
+  trace_.irregularities.threads.push_back(fmt::format("thread {} was inside {}{}{}", thread.tid,
+                                                      fmt::join(names, " > "), source.empty() ? "" : " at ",
+                                                      source));
 }
 
 void HostEvents::finish() {
@@ -378,4 +384,4 @@ void HostEvents::finish() {
   }
 }
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

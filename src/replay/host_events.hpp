@@ -6,7 +6,7 @@
 
 #include "replay/context.hpp"
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 
 class HostEvents {
  public:
@@ -42,7 +42,6 @@ class HostEvents {
 
   struct Thread {
     std::uint32_t tid = 0;
-    bool has_row = false;
     Definitions definitions;
     std::vector<Open> open;
     LaunchIndex last_launch = 0;
@@ -68,12 +67,12 @@ class HostEvents {
 
   void close(Thread& thread, std::size_t index, std::int64_t end_ns, bool unfinished,
              bool ended_elsewhere = false);
-  void write_span(Thread& thread, const Open& span, Row row, std::int64_t end_ns, bool unfinished);
+  void write_span(Thread& thread, const Open& span, bool nests, std::int64_t end_ns, bool unfinished);
   void describe_open_spans(const Thread& thread);
+  void add_arguments(trace::Event& event, const Open& span);
   std::uint64_t enclosing_id(Thread& thread);
   std::int64_t time_of(Thread& thread, wire::Ticks ticks);
-  Row row_of(Thread& thread);
-  void send(const Event& event);
+  void send(const trace::Event& event);
 
   TraceContext& trace_;
   CycleContext& cycle_;
@@ -82,7 +81,8 @@ class HostEvents {
   std::unordered_map<wire::Token, Thread*> shared_open_;
   std::unordered_map<wire::Token, std::int64_t> early_ends_;
   SpillTable<ForwardOp> forward_ops_;  // by thread and sequence number
-  std::vector<Argument> arguments_;
+  trace::DetailStore details_;
+  std::vector<trace::Argument> arguments_;
 };
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

@@ -5,7 +5,7 @@
 #include "replay/spill_table.hpp"
 #include "replay/stack_table.hpp"
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 
 using LaunchIndex = std::uint32_t;  // 0: none
 
@@ -58,4 +58,4 @@ struct Launches {
   SpillTexts texts;
 };
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

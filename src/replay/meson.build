@@ -2,6 +2,7 @@ subdir('symbols')
 
 replay = declare_dependency(
   link_with: static_library('replay',
+    'argument_list.cpp',
     'call_stack.cpp',
     'completeness.cpp',
     'definitions.cpp',

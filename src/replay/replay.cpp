@@ -3,8 +3,9 @@
 #include "replay/completeness.hpp"
 #include "replay/gpu_events.hpp"
 #include "replay/host_events.hpp"
+#include "trace/occupancy.hpp"
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 namespace {
 
 using wire::BlockHeader;
@@ -17,11 +18,11 @@ class Replayer {
 
   // False if the recording is damaged.
   bool replay(const RecordedCycle& recorded) {
-    CycleContext cycle{Timeline(recorded.clock, recorded.facts.base_ns), Launches(trace_.scratch)};
-    cycle.end_ns = cycle.timeline.ns(recorded.status.end_ticks);
+    CycleContext cycle{TickConverter(recorded.clock, recorded.facts.base_ns), Launches(trace_.scratch)};
+    cycle.end_ns = cycle.clock.ns(recorded.status.end_ticks);
     if (recorded.facts.keep_last_ns > 0)
-      cycle.window_start_ns = cycle.timeline.ns(recorded.status.progress_ticks) -
-                              std::min(recorded.facts.keep_last_ns, kLatestNs);
+      cycle.window_start_ns =
+          cycle.clock.ns(recorded.status.progress_ticks) - std::min(recorded.facts.keep_last_ns, kLatestNs);
     is_whole_ = true;
     {
       HostEvents host(trace_, cycle);
@@ -89,29 +90,31 @@ RecordedCycle::RecordedCycle(std::uint32_t cycle_number, std::vector<std::filesy
     status.end = wire::EndReason::Unknown;
 }
 
-std::vector<std::string> replay(const std::vector<RecordedCycle>& cycles, Sink& sink,
+std::vector<std::string> replay(const std::vector<RecordedCycle>& cycles, trace::Sink& sink,
                                 const ReplayOptions& options) {
   const RecordedCycle& last = cycles.back();
-  TraceInfo info = describe_process(last, options.is_all_cycles);
-  sink.begin(info);
+  trace::TraceInfo info = describe_process(last, options.is_all_cycles);
+  trace::RowFilter rows(sink);
+  trace::OccupancyFilter filters(rows, info.devices);
+  const std::vector<std::string>& command = last.facts.command;
+  rows.name_process(info.pid,
+                    command.empty() ? "" : std::filesystem::path(command.front()).filename().string());
+  filters.begin(info);
 
-  TraceContext trace{sink, last.facts.pid, options.scratch, StackTable(sink, options.symbolizer)};
+  TraceContext trace{
+      filters, rows, info.devices, info.pid, options.scratch, StackTable(sink, options.symbolizer)};
   std::uint64_t total_size = 1;
   for (const RecordedCycle& cycle : cycles) total_size += cycle.size;
   Replayer replayer(trace, options, total_size);
-  Verdict verdict;
+  Completeness completeness;
   for (const RecordedCycle& cycle : cycles) {
-    trace.loose.threads.clear();
-    trace.loose.streams.clear();
-    verdict.add(cycle, replayer.replay(cycle));
+    trace.irregularities.threads.clear();
+    trace.irregularities.streams.clear();
+    completeness.add(cycle, replayer.replay(cycle));
   }
-  const std::string program =
-      last.facts.command.empty() ? "" : std::filesystem::path(last.facts.command.front()).filename().string();
-  trace.rows.describe(sink, program);
-
-  std::vector<std::string> warnings = verdict.conclude(last, trace, info);
-  sink.end(info);
+  std::vector<std::string> warnings = completeness.conclude(last, trace, info);
+  filters.end(info);
   return warnings;
 }
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

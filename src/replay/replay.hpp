@@ -9,7 +9,7 @@
 #include "trace/event.hpp"
 #include "wire/recording_format.hpp"
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 
 // The recordings of one cycle of one process, in order: one, or a flight recorder's several.
 class RecordedCycle {
@@ -35,7 +35,7 @@ struct ReplayOptions {
 
 // Sends one trace to `sink`, holding all of `cycles`, which belong to one process. Returns what the user
 // should be told about it: nothing, if it is whole.
-std::vector<std::string> replay(const std::vector<RecordedCycle>& cycles, Sink& sink,
+std::vector<std::string> replay(const std::vector<RecordedCycle>& cycles, trace::Sink& sink,
                                 const ReplayOptions& options);
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

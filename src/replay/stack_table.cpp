@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 namespace {
 
 constexpr std::size_t kMostKnownStacks = 200'000;
@@ -36,8 +36,8 @@ Site StackTable::look_up(const Definition* native, const Definition* python, con
   return known_[key] = site;
 }
 
-FrameId StackTable::add_path(FrameId root, const std::vector<StackFrame>& frames) {
-  FrameId parent = root;
+trace::FrameId StackTable::add_path(trace::FrameId root, const std::vector<StackFrame>& frames) {
+  trace::FrameId parent = root;
   for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
     const std::string text =
         fmt::format("{}\n{}\n{}\n{}", frame->name, frame->module, frame->file, frame->line);
@@ -56,4 +56,4 @@ FrameId StackTable::add_path(FrameId root, const std::vector<StackFrame>& frames
   return parent;
 }
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

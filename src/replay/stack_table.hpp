@@ -7,11 +7,11 @@
 #include "replay/call_stack.hpp"
 #include "support/interner.hpp"
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 
 // Where something was called from.
 struct Site {
-  FrameId frame = 0;
+  trace::FrameId frame = 0;
   Interner::Id source = 0;
 };
 
@@ -20,7 +20,7 @@ class StackTable {
   // Past this, new stacks keep their source line but have no frames.
   static constexpr std::size_t kMaxNodes = 1'000'000;
 
-  StackTable(Sink& sink, Symbolizer* symbolizer) : sink_(sink), symbolizer_(symbolizer) {}
+  StackTable(trace::Sink& sink, Symbolizer* symbolizer) : sink_(sink), symbolizer_(symbolizer) {}
 
   Site site(const Definition* native, const Definition* python) {
     return native != nullptr || python != nullptr ? look_up(native, python, nullptr) : Site{};
@@ -43,15 +43,15 @@ class StackTable {
   };
 
   Site look_up(const Definition* native, const Definition* python, const Site* forward);
-  FrameId add_path(FrameId root, const std::vector<StackFrame>& frames);
+  trace::FrameId add_path(trace::FrameId root, const std::vector<StackFrame>& frames);
 
-  Sink& sink_;
+  trace::Sink& sink_;
   Symbolizer* symbolizer_;
   Interner sources_;
   Interner frame_texts_;
-  std::unordered_map<std::uint64_t, FrameId> nodes_;  // by parent and frame text
+  std::unordered_map<std::uint64_t, trace::FrameId> nodes_;  // by parent and frame text
   std::unordered_map<Key, Site, KeyHash> known_;
   bool overflowed_ = false;
 };
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

@@ -1,8 +1,8 @@
 #include "replay/tick_converter.hpp"
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 
-Timeline::Timeline(std::vector<wire::ClockPoint> points, std::int64_t base_ns) {
+TickConverter::TickConverter(std::vector<wire::ClockPoint> points, std::int64_t base_ns) {
   // Points closer than this would turn their own error into a visible change of pace.
   constexpr std::int64_t kClosestNs = wire::kMillisecond;
   std::ranges::sort(points, {}, &wire::ClockPoint::ticks);
@@ -18,7 +18,7 @@ Timeline::Timeline(std::vector<wire::ClockPoint> points, std::int64_t base_ns) {
   if (points_.size() < 2) points_ = {{0, 0}, {~wire::Ticks{0}, 0}};
 }
 
-void Timeline::select(wire::Ticks ticks) {
+void TickConverter::select(wire::Ticks ticks) {
   const auto after =
       std::ranges::upper_bound(points_.begin() + 1, points_.end() - 1, ticks, {}, &wire::ClockPoint::ticks);
   anchor_ = after[-1];
@@ -28,4 +28,4 @@ void Timeline::select(wire::Ticks ticks) {
                  static_cast<double>(after->ticks - anchor_.ticks);
 }
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

@@ -6,14 +6,14 @@
 
 #include "wire/recording_format.hpp"
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 
 // Far from overflowing when two are added or subtracted, whatever a recording holds.
 constexpr std::int64_t kLatestNs = std::int64_t{1} << 60;
 
-class Timeline {
+class TickConverter {
  public:
-  Timeline(std::vector<wire::ClockPoint> points, std::int64_t base_ns);
+  TickConverter(std::vector<wire::ClockPoint> points, std::int64_t base_ns);
 
   // Linear between clock points, and never decreasing.
   std::int64_t ns(wire::Ticks ticks) {
@@ -36,4 +36,4 @@ class Timeline {
   double ns_per_tick_ = 1;
 };
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

@@ -12,18 +12,32 @@
 
 namespace kerntap {
 
+inline std::string json_scalar(std::string_view text) { return json_string(text); }
+std::string json_scalar(std::integral auto value) { return fmt::to_string(value); }
+std::string json_scalar(std::floating_point auto value) {
+  return std::isfinite(value) ? fmt::to_string(value) : "null";
+}
+
+// `each(item)` gives an element, as JSON text.
+template <class Items, class Each>
+std::string json_list(const Items& items, Each each, std::string_view separator = ", ") {
+  std::string text = "[";
+  for (const auto& item : items) text.append(text.size() == 1 ? "" : separator).append(each(item));
+  return text += ']';
+}
+
 // Builds the text of one JSON object.
 class JsonObject {
  public:
   JsonObject& raw(std::string_view key, std::string_view json) {
-    text_.append(text_.empty() ? "\"" : separator_).append(key).append("\": ").append(json);
+    text_.append(text_.empty() ? "" : separator_).append(json_string(key)).append(": ").append(json);
     return *this;
   }
   JsonObject& add(std::string_view key, std::string_view text) { return raw(key, json_string(text)); }
   JsonObject& add(std::string_view key, const JsonObject& object) { return raw(key, object.text()); }
-  JsonObject& add(std::string_view key, std::integral auto value) { return raw(key, fmt::to_string(value)); }
+  JsonObject& add(std::string_view key, std::integral auto value) { return raw(key, json_scalar(value)); }
   JsonObject& add(std::string_view key, std::floating_point auto value) {
-    return raw(key, std::isfinite(value) ? fmt::to_string(value) : "null");
+    return raw(key, json_scalar(value));
   }
   template <class Value>
   JsonObject& add(std::string_view key, const std::optional<Value>& value) {
@@ -51,7 +65,7 @@ class JsonObject {
   static JsonObject document() {
     JsonObject object;
     object.by_lines_ = true;
-    object.separator_ = ",\n \"";
+    object.separator_ = ",\n ";
     return object;
   }
 
@@ -62,7 +76,7 @@ class JsonObject {
   static std::string text_of(std::string json) { return json; }
 
   std::string text_;
-  std::string_view separator_ = ", \"";
+  std::string_view separator_ = ", ";
   bool by_lines_ = false;
 };
 

@@ -3,42 +3,38 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
+
+#include "trace/details.hpp"
 
 namespace kerntap::trace {
 
-// Kineto's categories.
 enum class Category : std::uint8_t {
-  Kernel,          // kernel
-  Copy,            // gpu_memcpy
-  Memset,          // gpu_memset
-  GpuSync,         // cuda_sync
-  GpuRange,        // gpu_user_annotation
-  RuntimeCall,     // cuda_runtime
-  DriverCall,      // cuda_driver
-  Operator,        // cpu_op
-  Range,           // user_annotation: NVTX ranges and marks, record_function, ProfilerStep#N
-  PythonFunction,  // python_function, and "Python GC"
-  HostInstant,     // cpu_instant_event: "[memory]"
-  Overhead,        // overhead
+  Kernel,
+  Copy,
+  Memset,
+  GpuSync,
+  GpuRange,  // a host range, projected onto its GPU work
+  RuntimeCall,
+  DriverCall,
+  Operator,
+  Range,           // NVTX ranges and marks, record_function, ProfilerStep#N
+  PythonFunction,  // also "Python GC"
+  HostInstant,     // "[memory]"
+  Overhead,
   Other,
 };
 
-// A value that is already valid JSON, such as a list of shapes.
-struct Json {
-  std::string_view text;
-};
+constexpr bool occupies_stream(Category category) { return category <= Category::Memset; }
+constexpr bool is_on_gpu(Category category) { return category <= Category::GpuRange; }
 
-// Keys and text hold any bytes; writers make them valid for their format.
-struct Argument {
-  std::string_view key;
-  std::variant<std::int64_t, double, bool, std::string_view, Json> value;
-};
+// The kinds of row beside a thread's or a stream's own, for spans that do not nest in it.
+enum class Side : std::uint8_t { Ranges, Steps, Overlapping, Syncs, Overhead };
 
 // Why an event's times cannot be trusted. Such an event is counted, but kept out of time statistics.
 enum class BadTime : std::uint8_t { None, Zero, Reversed, Skewed };
@@ -48,23 +44,50 @@ using FrameId = std::uint32_t;  // 0: none
 struct Event {
   Category category = Category::Other;
   bool instant = false;
-  bool unfinished = false;           // args.unfinished
-  BadTime bad_time = BadTime::None;  // args.bad_time: "zero", "reversed" or "skewed"
+  bool unfinished = false;     // still open when the cycle ended
+  bool began_earlier = false;  // already open when the cycle began
+  BadTime bad_time = BadTime::None;
+  std::optional<Side> side{};  // for a RowFilter, if the span may not nest among the others of its `tid`
   std::string_view name{};
-  std::int64_t pid = 0;       // the OS pid, or the device for GPU rows
-  std::int64_t tid = 0;       // the row; spans that would cross on one row are moved to side rows
-  std::int64_t start_ns = 0;  // since TraceInfo::base_ns
+  std::int64_t pid = 0;  // the OS pid, or the device for GPU rows
+  std::int64_t tid = 0;  // the thread or stream, until a RowFilter moves the event to a side row
+  std::optional<std::int64_t> moved_from{};  // its `tid` before that. From a file, see `side_row_of`
+  std::int64_t start_ns = 0;                 // since TraceInfo::base_ns
   std::int64_t duration_ns = 0;
-  std::uint64_t correlation = 0;          // args.correlation; 0: none
-  std::uint64_t external_id = 0;          // args["External id"]; 0: none
-  std::optional<std::int64_t> stream{};   // args.stream; GPU rows only
-  FrameId frame = 0;                      // sf; GPU work has its launch's
-  std::string_view source{};              // args.source
-  std::span<const Argument> arguments{};  // every other key of args
+  std::uint64_t correlation = 0;         // joins a call to its GPU work; 0: none
+  std::uint64_t external_id = 0;         // joins both to their operator or range; 0: none
+  std::optional<std::int64_t> stream{};  // GPU rows only
+  FrameId frame = 0;                     // the innermost; GPU work has its launch's
+  std::string_view source{};             // "file:line" in the user's code
+  Details details{};
+  std::span<const Argument> arguments{};  // what kerntap does not know, and hands on untouched
   std::string_view other_category{};      // the file's own word, for Category::Other
+
+  [[nodiscard]] std::int64_t end_ns() const { return start_ns + duration_ns; }
 };
 
-enum class FlowKind : std::uint8_t { Launch /* ac2g */, Backward /* fwdbwd */ };
+// A quantity's value from this time on, such as the bytes allocated on a device.
+struct Counter {
+  std::string_view name{};
+  std::int64_t pid = 0;
+  std::int64_t time_ns = 0;
+  double value = 0;
+};
+
+enum class ThreadState : std::uint8_t { Unknown, Running, Blocked, WaitingForGil };
+
+// A thread's stack, seen from outside its events.
+struct Sample {
+  std::int64_t pid = 0;
+  std::int64_t tid = 0;  // never a side row
+  std::int64_t time_ns = 0;
+  std::int64_t duration_ns = 0;  // the time that it stands for, from `time_ns`
+  ThreadState state = ThreadState::Unknown;
+  FrameId frame = 0;
+  std::string_view source{};
+};
+
+enum class FlowKind : std::uint8_t { Launch, Backward };
 
 // One end of an arrow, bound to the span that covers `time_ns` on its row.
 struct FlowEnd {
@@ -101,14 +124,26 @@ struct Property {
   std::string json;
 };
 
+using Devices = std::map<std::int64_t, Device>;  // by index
+
+// What a recording was asked for.
+struct Recorded {
+  bool shapes = false;
+  bool stacks = false;
+  bool memory = false;
+  std::string trace_id;
+};
+
 struct TraceInfo {
-  std::int64_t base_ns = 0;  // baseTimeNanoseconds
+  std::int64_t base_ns = 0;  // Unix time
   std::optional<int> rank;
   std::optional<int> world_size;
-  std::vector<Property> distributed;  // distributedInfo's other keys
+  std::vector<Property> distributed;  // what else a file says of the job
   std::string host;
   std::vector<std::string> device_names;
-  std::vector<Property> properties;  // other top-level keys, deviceProperties among them
+  Devices devices;
+  std::optional<Recorded> recorded;  // only from a recording
+  std::vector<Property> properties;  // only from a file: its other top-level keys, as they stood there
 
   // The "kerntap" object. `own` is false for another profiler's trace, which has none.
   bool own = false;
@@ -132,10 +167,31 @@ class Sink {
   // Events come in no order of time. A recording sends all host events before any GPU work.
   virtual void event(const Event& event) = 0;
   virtual void flow(const FlowEnd& /*end*/) {}
+  // No source makes these two yet, and no writer stores them.
+  virtual void counter(const Counter& /*counter*/) {}
+  virtual void sample(const Sample& /*sample*/) {}
   // A recording sends a frame before its first use. A JSON file may send it at any point.
   virtual void frame(const Frame& /*frame*/) {}
   virtual void track(const Track& /*track*/) {}
   virtual void end(const TraceInfo& /*info*/) {}
+};
+
+// Hands everything on to the next sink. A filter overrides what it changes.
+class Filter : public Sink {
+ public:
+  explicit Filter(Sink& next) : next_(next) {}
+
+  void begin(const TraceInfo& info) override { next_.begin(info); }
+  void event(const Event& event) override { next_.event(event); }
+  void flow(const FlowEnd& end) override { next_.flow(end); }
+  void counter(const Counter& counter) override { next_.counter(counter); }
+  void sample(const Sample& sample) override { next_.sample(sample); }
+  void frame(const Frame& frame) override { next_.frame(frame); }
+  void track(const Track& track) override { next_.track(track); }
+  void end(const TraceInfo& info) override { next_.end(info); }
+
+ private:
+  Sink& next_;
 };
 
 // Hands one stream to several sinks.
@@ -146,6 +202,8 @@ class Tee final : public Sink {
   void begin(const TraceInfo& info) override { each(&Sink::begin, info); }
   void event(const Event& event) override { each(&Sink::event, event); }
   void flow(const FlowEnd& end) override { each(&Sink::flow, end); }
+  void counter(const Counter& counter) override { each(&Sink::counter, counter); }
+  void sample(const Sample& sample) override { each(&Sink::sample, sample); }
   void frame(const Frame& frame) override { each(&Sink::frame, frame); }
   void track(const Track& track) override { each(&Sink::track, track); }
   void end(const TraceInfo& info) override { each(&Sink::end, info); }

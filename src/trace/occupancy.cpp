@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <sstream>
 
 namespace kerntap::trace {
 namespace {
@@ -20,35 +19,31 @@ constexpr int kFirstMajorToReserve = 8;
 constexpr std::size_t kReservedBytes = 1024;
 
 // 0 if it is missing or out of range.
-int figure(const ArgumentList& list, std::string_view key, int most = kLargestFigure) {
-  const std::int64_t value = list.find<std::int64_t>(key).value_or(0);
+int figure(const Integer& number, int most = kLargestFigure) {
+  const std::int64_t value = number.value_or(0);
   return value >= 0 && value <= most ? static_cast<int>(value) : 0;
 }
 
-// The product of "[x,y,z]", or 0.
-double volume(const ArgumentList& kernel, std::string_view key) {
-  std::istringstream text{std::string(kernel.find<Json>(key).value_or(Json{}).text)};
+// 0 if it is missing.
+double volume(const std::optional<Dim3>& sizes) {
   double product = 1;
-  for (int axis = 0; axis < 3; ++axis) {
-    int size = 0;
-    text.ignore() >> size;
-    product *= std::max(size, 0);
-  }
+  for (const std::int64_t size : sizes.value_or(Dim3{}))
+    product *= static_cast<double>(std::max<std::int64_t>(size, 0));
   return product;
 }
 
-cudaOccDeviceProp limits_of(const ArgumentList& device) {
+cudaOccDeviceProp limits_of(const Device& device) {
   cudaOccDeviceProp limits;
-  limits.computeMajor = figure(device, "computeMajor");
-  limits.computeMinor = figure(device, "computeMinor");
-  limits.maxThreadsPerBlock = figure(device, "maxThreadsPerBlock");
-  limits.maxThreadsPerMultiprocessor = figure(device, "maxThreadsPerMultiprocessor");
-  limits.regsPerBlock = figure(device, "regsPerBlock");
-  limits.regsPerMultiprocessor = figure(device, "regsPerMultiprocessor");
+  limits.computeMajor = figure(device.compute_major);
+  limits.computeMinor = figure(device.compute_minor);
+  limits.maxThreadsPerBlock = figure(device.threads_per_block);
+  limits.maxThreadsPerMultiprocessor = figure(device.threads_per_sm);
+  limits.regsPerBlock = figure(device.registers_per_block);
+  limits.regsPerMultiprocessor = figure(device.registers_per_sm);
   limits.warpSize = kWarpSize;
-  limits.sharedMemPerBlock = figure(device, "sharedMemPerBlock");
-  limits.sharedMemPerMultiprocessor = figure(device, "sharedMemPerMultiprocessor");
-  limits.numSms = figure(device, "numSms");
+  limits.sharedMemPerBlock = figure(device.shared_memory_per_block);
+  limits.sharedMemPerMultiprocessor = figure(device.shared_memory_per_sm);
+  limits.numSms = figure(device.sm_count);
   limits.reservedSharedMemPerBlock = limits.computeMajor >= kFirstMajorToReserve ? kReservedBytes : 0;
   limits.sharedMemPerBlockOptin = limits.sharedMemPerMultiprocessor - limits.reservedSharedMemPerBlock;
   return limits;
@@ -56,12 +51,12 @@ cudaOccDeviceProp limits_of(const ArgumentList& device) {
 
 // The kernel ran, so it had opted in to whatever shared memory it used. Kineto assumes that none has, and
 // gives 0% to those above 48 KiB.
-std::optional<int> resident_blocks(const cudaOccDeviceProp& limits, const ArgumentList& kernel, int threads) {
+std::optional<int> resident_blocks(const cudaOccDeviceProp& limits, const Kernel& kernel, int threads) {
   cudaOccFuncAttributes function;
   function.maxThreadsPerBlock = threads;
-  function.numRegs = figure(kernel, "registers per thread", kMostRegistersPerThread);
+  function.numRegs = figure(kernel.registers_per_thread, kMostRegistersPerThread);
   function.shmemLimitConfig = FUNC_SHMEM_LIMIT_OPTIN;
-  function.maxDynamicSharedSizeBytes = figure(kernel, "shared memory");
+  function.maxDynamicSharedSizeBytes = figure(kernel.shared_memory_bytes);
   const cudaOccDeviceState state;
   cudaOccResult result{};
   const cudaOccError error = cudaOccMaxActiveBlocksPerMultiprocessor(
@@ -73,10 +68,10 @@ double to_six_places(double value) { return std::round(value * 1e6) / 1e6; }
 
 }  // namespace
 
-std::optional<Occupancy> estimate_occupancy(const ArgumentList& device, const ArgumentList& kernel) {
+std::optional<Occupancy> estimate_occupancy(const Device& device, const Kernel& kernel) {
   const cudaOccDeviceProp limits = limits_of(device);
-  const double blocks = volume(kernel, "grid");
-  const double threads = volume(kernel, "block");
+  const double blocks = volume(kernel.grid);
+  const double threads = volume(kernel.block);
   if (limits.numSms == 0 || blocks == 0 || threads == 0 || threads > kMostThreadsPerBlock)
     return std::nullopt;
 
@@ -90,6 +85,29 @@ std::optional<Occupancy> estimate_occupancy(const ArgumentList& device, const Ar
     occupancy.percent = std::lround(100.0 * share);
   }
   return occupancy;
+}
+
+const std::optional<Occupancy>& OccupancyFilter::estimate(std::int64_t index, const Device& device,
+                                                          const Kernel& kernel) {
+  constexpr std::size_t kMostKnown = 16384;
+  if (known_.size() == kMostKnown) known_.clear();
+  const Dim3 grid = kernel.grid.value_or(Dim3{});
+  const Dim3 block = kernel.block.value_or(Dim3{});
+  const auto [known, is_new] = known_.try_emplace({grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                                                   kernel.registers_per_thread.value_or(0),
+                                                   kernel.shared_memory_bytes.value_or(0), index});
+  if (is_new) known->second = estimate_occupancy(device, kernel);
+  return known->second;
+}
+
+void OccupancyFilter::event(const Event& event) {
+  if (event.details.kernel == nullptr || event.details.occupancy != nullptr) return Filter::event(event);
+  const auto device = devices_.find(or_empty(event.details.gpu).device.value_or(event.pid));
+  if (device == devices_.end()) return Filter::event(event);
+  Event estimated = event;
+  if (const auto& occupancy = estimate(device->first, device->second, *event.details.kernel))
+    estimated.details.occupancy = &*occupancy;
+  Filter::event(estimated);
 }
 
 }  // namespace kerntap::trace

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 namespace kerntap::trace {
 namespace {
@@ -12,6 +13,8 @@ constexpr std::size_t kMostLanes = 1024;
 constexpr std::size_t kRememberedPerLane = 4096;
 constexpr std::int64_t kFirstSideTid = 10'000'000;  // above any thread id
 constexpr std::int64_t kGpuSortIndex = 5'000'000;   // Kineto's
+constexpr std::int64_t kSpacing = 8;  // of sort indices: leaves room for a row's side rows after it
+constexpr std::array kSideNames{"ranges", "steps", "overlapping", "syncs", "CUPTI"};
 
 }  // namespace
 
@@ -33,36 +36,56 @@ std::size_t Lanes::place(std::int64_t start_ns, std::int64_t end_ns) {
   return kMostLanes - 1;
 }
 
-Row Rows::thread(std::uint32_t tid) {
-  threads_[{host_pid_, tid}].is_used = true;
-  return {host_pid_, tid};
+void RowFilter::name_thread(Row thread, std::string_view name, bool by_program) {
+  Main& main = threads_[thread];
+  if (main.is_named_by_program && !by_program) return;
+  main.name = name;
+  main.is_named_by_program = by_program;
 }
 
-Row Rows::stream(std::int64_t device, std::int64_t stream) {
-  streams_[{device, stream}].is_used = true;
-  return {device, stream};
+// Also notes that the event's thread or stream is in use.
+std::optional<Side> RowFilter::side_for(const Event& event) {
+  const bool may_have_no_main_row =
+      event.side == Side::Steps || event.side == Side::Syncs || event.side == Side::Overhead;
+  if (may_have_no_main_row) return event.side;
+  const Row row{event.pid, event.tid};
+  if (!is_on_gpu(event.category)) {
+    if (std::exchange(latest_thread_, row) != row) threads_[row].is_used = true;
+    return event.side;
+  }
+  Main& stream = streams_[row];
+  stream.is_used = true;
+  if (event.side || !occupies_stream(event.category)) return event.side;
+  const bool fits = event.bad_time == BadTime::None && stream.work.place(event.start_ns, event.end_ns()) == 0;
+  return fits ? std::nullopt : std::optional(Side::Overlapping);
 }
 
-Row Rows::beside(Row main, Side side, std::int64_t start_ns, std::int64_t end_ns) {
-  Beside& beside = sides_[{{main.pid, main.tid}, side}];
-  const std::size_t lane = beside.lanes.place(start_ns, end_ns);
+void RowFilter::event(const Event& event) {
+  if (const std::optional<Side> side = side_for(event)) return move(event, *side);
+  latest_tid_ = event.tid;
+  Filter::event(event);
+}
+
+void RowFilter::move(Event event, Side side) {
+  Beside& beside = sides_[{{event.pid, event.tid}, side}];
+  const std::size_t lane = beside.lanes.place(event.start_ns, event.end_ns());
   while (beside.tids.size() <= lane) beside.tids.push_back(kFirstSideTid + side_rows_++);
-  return {main.pid, beside.tids[lane]};
+  event.side = side;
+  event.moved_from = event.tid;
+  event.tid = latest_tid_ = beside.tids[lane];
+  Filter::event(event);
 }
 
-void Rows::name_thread(std::uint32_t tid, std::string_view name, bool by_program) {
-  Main& thread = threads_[{host_pid_, tid}];
-  if (thread.is_named_by_program && !by_program) return;
-  thread.name = name;
-  thread.is_named_by_program = by_program;
+void RowFilter::flow(const FlowEnd& end) {
+  FlowEnd placed = end;
+  if (end.kind == FlowKind::Launch && !end.is_start) placed.tid = latest_tid_;
+  Filter::flow(placed);
 }
 
-void Rows::name_stream(Row stream, std::string_view name) { streams_[{stream.pid, stream.tid}].name = name; }
-
-std::string Rows::title(const Key& row) const {
+std::string RowFilter::title(Row row) const {
   const auto titled = [&](const char* kind, const std::string& name) {
-    return name.empty() ? fmt::format("{} {}", kind, row.second)
-                        : fmt::format("{} {} ({})", kind, row.second, name);
+    return name.empty() ? fmt::format("{} {}", kind, row.tid)
+                        : fmt::format("{} {} ({})", kind, row.tid, name);
   };
   if (const auto thread = threads_.find(row); thread != threads_.end())
     return titled("thread", thread->second.name);
@@ -71,39 +94,45 @@ std::string Rows::title(const Key& row) const {
   return {};
 }
 
-void Rows::describe(Sink& sink, std::string_view program) const {
-  constexpr std::array kSideNames{"ranges", "steps", "overlapping", "syncs", "CUPTI"};
-  constexpr std::int64_t kSpacing = 8;  // leaves room to sort a row's side rows after it
+void RowFilter::end(const TraceInfo& info) {
   std::set<std::int64_t> pids;
   for (const auto* rows : {&threads_, &streams_}) {
     for (const auto& [row, main] : *rows) {
       if (!main.is_used) continue;
-      pids.insert(row.first);
-      sink.track(
-          {.pid = row.first, .tid = row.second, .name = title(row), .sort_index = row.second * kSpacing});
+      pids.insert(row.pid);
+      track({.pid = row.pid, .tid = row.tid, .name = title(row), .sort_index = row.tid * kSpacing});
     }
   }
   for (const auto& [key, beside] : sides_) {
     const auto& [row, side] = key;
-    pids.insert(row.first);
+    pids.insert(row.pid);
     const std::string main = title(row);
     const std::string name =
         fmt::format("{}{}{}", main, main.empty() ? "" : " ", kSideNames[static_cast<std::size_t>(side)]);
     for (const std::int64_t tid : beside.tids) {
-      sink.track({.pid = row.first,
-                  .tid = tid,
-                  .name = name,
-                  .sort_index = row.second * kSpacing + 1 + static_cast<std::int64_t>(side)});
+      track({.pid = row.pid,
+             .tid = tid,
+             .name = name,
+             .sort_index = row.tid * kSpacing + 1 + static_cast<std::int64_t>(side)});
     }
   }
+  const std::string first_program = programs_.empty() ? "" : programs_.begin()->second;
   for (const std::int64_t pid : pids) {
-    const bool is_gpu = pid != host_pid_ && pid != kOverheadPid;
-    const std::string label = is_gpu ? fmt::format("GPU {}", pid) : pid == host_pid_ ? "CPU" : "Overhead";
-    sink.track({.pid = pid,
-                .name = program,
-                .label = label,
-                .sort_index = pid == host_pid_ ? pid : kGpuSortIndex + pid});
+    if (const auto program = programs_.find(pid); program != programs_.end()) {
+      track({.pid = pid, .name = program->second, .label = "CPU", .sort_index = pid});
+    } else {
+      const std::string label = pid == kOverheadPid ? "Overhead" : fmt::format("GPU {}", pid);
+      track({.pid = pid, .name = first_program, .label = label, .sort_index = kGpuSortIndex + pid});
+    }
   }
+  Filter::end(info);
+}
+
+std::optional<SideRow> side_row_of(const Track& track) {
+  const std::int64_t side = track.sort_index % kSpacing - 1;
+  if (track.tid.value_or(0) < kFirstSideTid || side < 0 || side >= std::ssize(kSideNames))
+    return std::nullopt;
+  return SideRow{track.sort_index / kSpacing, static_cast<Side>(side)};
 }
 
 }  // namespace kerntap::trace

@@ -29,8 +29,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
   if (write(file.get(), bytes, size) != static_cast<ssize_t>(size)) std::abort();
   try {
     Checker checker;
-    trace::replay({trace::RecordedCycle(1, {"/proc/self/fd/" + std::to_string(file.get())})}, checker,
-                  {.scratch = scratch_folder()});
+    replay::replay({replay::RecordedCycle(1, {"/proc/self/fd/" + std::to_string(file.get())})}, checker,
+                   {.scratch = scratch_folder()});
   } catch (const Error&) {
     return 0;
   }

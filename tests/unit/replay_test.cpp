@@ -32,8 +32,8 @@ std::string stored_recording() {
 
 Counter replay_bytes(const Scratch& scratch, const std::string& bytes) {
   Counter counter;
-  trace::replay({trace::RecordedCycle(1, {scratch.write("recording", bytes)})}, counter,
-                {.scratch = scratch.path("")});
+  replay::replay({replay::RecordedCycle(1, {scratch.write("recording", bytes)})}, counter,
+                 {.scratch = scratch.path("")});
   return counter;
 }
 
@@ -68,12 +68,13 @@ TEST_CASE("arguments that did not fit still give valid lists") {
   arguments.add("on", true).key("dims").begin_list();
   for (int tensor = 0; tensor < 9; ++tensor) arguments.begin_list().value(2).value("a\"").end_list();
   const std::string bytes(arguments.bytes().begin(), arguments.bytes().end());
-  CHECK(trace::ArgumentList(bytes).json() == R"({"on": true, "dims": [[2,"a\""],[2,"a\""],[2,"a\""]]})");
+  CHECK(replay::ArgumentList(bytes, replay::ArgumentList::Of::Label).json() ==
+        R"({"on": true, "dims": [[2,"a\""],[2,"a\""],[2,"a\""]]})");
 }
 
 TEST_CASE("ticks become nanoseconds piece by piece, and beyond the points too") {
   constexpr std::int64_t kBase = 1'700'000'000'000'000'000;
-  trace::Timeline timeline(
+  replay::TickConverter timeline(
       {{5'000'000, kBase + 9'000'000}, {1'000'000, kBase + 7'000'000}, {6'000'000, kBase + 11'000'000}},
       kBase);
   CHECK(timeline.ns(1'000'002) == 7'000'001);
@@ -100,8 +101,8 @@ TEST_CASE("spans in one lane never overlap, whatever their order") {
 
 TEST_CASE("a spill table keeps what no longer fits in memory") {
   const Scratch scratch;
-  trace::SpillTable<std::uint64_t> table(scratch.path(""));
-  trace::SpillTexts texts(scratch.path(""));
+  replay::SpillTable<std::uint64_t> table(scratch.path(""));
+  replay::SpillTexts texts(scratch.path(""));
   constexpr std::uint64_t kFarApart = 1'000'003;
   for (int pass = 0; pass < 2; ++pass) {
     for (std::uint64_t index = 0; index < 600; ++index) table.edit(index * kFarApart) += index;

@@ -10,7 +10,7 @@
 #include "tests/unit/catch.hpp"
 #include "tests/unit/scratch.hpp"
 
-using namespace kerntap::trace;
+using namespace kerntap::replay;
 namespace fs = std::filesystem;
 
 namespace {

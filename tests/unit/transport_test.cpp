@@ -107,7 +107,7 @@ TEST_CASE("an id always names the text that it was given for", "[transport]") {
   stream->open(transport.pool, 1);
   stream->bind(wire::kFirstEpoch, wire::Role::Host);
   std::mt19937 random(7);
-  trace::Definitions definitions;
+  replay::Definitions definitions;
   std::uint32_t wrong = 0;
   std::uint32_t defined = 0;
   const auto name = [](std::uint64_t key) {
@@ -126,7 +126,7 @@ TEST_CASE("an id always names the text that it was given for", "[transport]") {
                         definitions.add(header, record);
                         ++defined;
                       } else if (const auto label = wire::load<wire::Label>(record);
-                                 trace::text_of(definitions.text(label.value)) != name(label.key)) {
+                                 replay::text_of(definitions.text(label.value)) != name(label.key)) {
                         ++wrong;
                       }
                     });

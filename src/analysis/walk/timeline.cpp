@@ -1,9 +1,9 @@
-// How a Timeline takes events in. timeline_walk.cpp hands them out.
+// How a Timeline takes events in. walker.cpp hands them out.
 #include "analysis/walk/timeline.hpp"
 
 #include <algorithm>
 
-#include "support/json_stream.hpp"
+#include "trace/rows.hpp"
 
 namespace kerntap::analysis {
 namespace {
@@ -12,26 +12,6 @@ using trace::Category;
 
 constexpr std::size_t kDeepestStack = 1024;  // also ends a cycle in a damaged file
 
-template <class Value>
-std::optional<Value> argument(const trace::Event& event, std::string_view key) {
-  for (const trace::Argument& candidate : event.arguments) {
-    const auto* value = std::get_if<Value>(&candidate.value);
-    if (value != nullptr && candidate.key == key) return *value;
-  }
-  return {};
-}
-
-std::string_view text_argument(const trace::Event& event, std::string_view key) {
-  return argument<std::string_view>(event, key).value_or("");
-}
-
-// Scripts that rewrite traces sometimes quote numbers.
-std::optional<std::int64_t> integer_argument(const trace::Event& event, std::string_view key) {
-  const auto number = argument<std::int64_t>(event, key);
-  return number ? number : JsonValue{JsonValue::Kind::String, text_argument(event, key)}.integer();
-}
-
-// Traces from before 2022 give each operator its frames, innermost first, between semicolons.
 std::optional<PythonFrame> first_users_frame(std::string_view frames) {
   while (!frames.empty()) {
     const std::size_t size = std::min(frames.find(';'), frames.size());
@@ -109,14 +89,16 @@ void Timeline::add_host(const trace::Event& event, std::int64_t duration) {
                 .row = rows_.index({event.pid, event.tid}),
                 .category = event.category,
                 .timed = event.bad_time == trace::BadTime::None};
+  const trace::Origin& origin = or_empty(event.details.origin);
   if (meanings_[span.name].compiled_region) {
-    span.detail = texts_.id(text_argument(event, "function"));
+    span.detail = texts_.id(origin.compiled_function.value_or(""));
   } else if (keep_shapes_ && event.category == Category::Operator) {
-    std::string shapes(argument<trace::Json>(event, "Input Dims").value_or(trace::Json{}).text);
+    const trace::List* dims = or_empty(event.details.inputs).dims;
+    std::string shapes = dims != nullptr ? dims->json : "";
     std::erase_if(shapes, [](char c) { return c <= ' '; });
     span.detail = texts_.id(shapes);
   }
-  if (const auto frame = first_users_frame(text_argument(event, "Call stack"))) {
+  if (const auto frame = first_users_frame(origin.python_frames.value_or(""))) {
     span.source = texts_.id(frame->source);
     functions_.try_emplace(span.source, texts_.id(frame->function));
   }
@@ -136,27 +118,39 @@ void Timeline::add_gpu(const trace::Event& event, std::int64_t duration) {
                .timed = event.bad_time == trace::BadTime::None,
                .launch = {.correlation = event.correlation, .frame = event.frame}};
   if (event.category != Category::Kernel) {
-    work.bytes = integer_argument(event, "bytes").value_or(0);
+    work.bytes = or_empty(event.details.copy).bytes.value_or(0);
   } else if (meanings_[work.name].communication) {
-    work.group = texts_.id(std::string(text_argument(event, "Process Group Name")) +=
-                           text_argument(event, "Process Group Ranks"));
+    const trace::Collective& collective = or_empty(event.details.collective);
+    work.group =
+        texts_.id(std::string(collective.group_name.value_or("")) += collective.group_ranks.value_or(""));
   }
   gpu_.add({work});
 }
 
 void Timeline::add_memory(const trace::Event& event) {
-  const auto allocated = integer_argument(event, "Total Allocated");
-  if (!allocated) return;
-  const bool on_host = integer_argument(event, "Device Type").value_or(0) == 0;
-  const std::int64_t device = integer_argument(event, "Device Id").value_or(0);
+  const trace::Memory& memory = or_empty(event.details.memory);
+  if (!memory.total_allocated) return;
+  const bool on_host = memory.device_type.value_or(0) == 0;
+  const std::int64_t device = memory.device.value_or(0);
   std::int64_t& peak = peak_memory_[on_host ? "CPU" : "GPU " + std::to_string(device)];
-  peak = std::max(peak, *allocated);
+  peak = std::max(peak, *memory.total_allocated);
 }
 
 void Timeline::frame(const trace::Frame& frame) {
   const std::string source =
       frame.file.empty() ? "" : std::string(frame.file) + ':' + std::to_string(frame.line);
   frames_[frame.id] = {frame.parent, texts_.id(frame.name), texts_.id(source)};
+}
+
+void Timeline::track(const trace::Track& track) {
+  if (const auto side_row = side_row_of(track))
+    real_tids_[{track.pid, track.tid.value_or(0)}] = side_row->real_tid;
+}
+
+std::pair<std::int64_t, std::int64_t> Timeline::thread_of(std::uint32_t row) const {
+  const Rows::Key& key = rows_.keys[row];
+  const auto real = real_tids_.find(key);
+  return info_.own && real != real_tids_.end() ? Rows::Key{key.first, real->second} : key;
 }
 
 void Timeline::end(const trace::TraceInfo& info) {

@@ -146,6 +146,7 @@ class Timeline final : public trace::Sink {
 
   void event(const trace::Event& event) override;
   void frame(const trace::Frame& frame) override;
+  void track(const trace::Track& track) override;
   void end(const trace::TraceInfo& info) override;
 
   // Once, after `end`.
@@ -160,6 +161,9 @@ class Timeline final : public trace::Sink {
   [[nodiscard]] const std::vector<std::pair<std::int64_t, std::int64_t>>& streams() const {
     return streams_.keys;
   }
+  // The pid and the real thread of a HostSpan's `row`, which may be a side row. kerntap's steps have thread
+  // 0.
+  [[nodiscard]] std::pair<std::int64_t, std::int64_t> thread_of(std::uint32_t row) const;
   // Innermost first.
   [[nodiscard]] std::vector<StackFrame> stack(trace::FrameId innermost) const;
   [[nodiscard]] const std::map<std::string, std::int64_t>& peak_memory() const { return peak_memory_; }
@@ -202,6 +206,7 @@ class Timeline final : public trace::Sink {
   std::vector<bool> understood_;
   Rows rows_;
   Rows streams_;
+  std::map<Rows::Key, std::int64_t> real_tids_;  // of side rows
   Sorter<HostSpan> host_;
   Sorter<ByCorrelation> gpu_;
   std::vector<StepSpan> steps_;

@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 namespace {
 
 template <typename Value>
@@ -146,4 +146,4 @@ std::vector<Symbol> DebugInfo::frames(std::uint64_t address, std::string_view sy
   return frames;
 }
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

@@ -12,7 +12,7 @@
 #include "replay/symbols/range_index.hpp"
 #include "replay/symbols/symbolizer.hpp"
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 
 // A file's DWARF. libdw's own lookups need .debug_aranges, which clang omits, and walk a whole unit for each
 // address, so units and their functions are indexed here.
@@ -35,4 +35,4 @@ class DebugInfo {
   RangeIndex<Unit*> unit_index_;
 };
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

@@ -1,28 +1,35 @@
 #include "replay/symbols/elf_file.hpp"
 
 #include <elfutils/libdwelf.h>
+#include <elfutils/libdwfl.h>
 #include <fcntl.h>
-#include <fmt/core.h>
-#include <isa-l/crc.h>
 
-#include <filesystem>
+#include <cstdlib>
+#include <optional>
 
 #include "support/descriptor.hpp"
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 namespace {
 
-std::uint32_t checksum(const ElfFile& file) {
-  std::size_t size = 0;
-  const char* bytes = elf_rawfile(file.get(), &size);
-  return crc32_gzip_refl(0, reinterpret_cast<const unsigned char*>(bytes), size);
-}
+// libdwfl asks debuginfod's servers for what is not on the disk, and only this variable stops it. Some
+// distributions set it for every user.
+class WithoutDebuginfod {
+ public:
+  WithoutDebuginfod() {
+    if (const char* servers = std::getenv(kVariable)) servers_ = servers;
+    if (servers_) unsetenv(kVariable);
+  }
+  WithoutDebuginfod(const WithoutDebuginfod&) = delete;
+  WithoutDebuginfod& operator=(const WithoutDebuginfod&) = delete;
+  ~WithoutDebuginfod() {
+    if (servers_) setenv(kVariable, servers_->c_str(), 1);
+  }
 
-std::string path_by_build_id(const std::string& debug_root, std::string_view build_id) {
-  std::string hex;
-  for (const unsigned char byte : build_id) hex += fmt::format("{:02x}", byte);
-  return fmt::format("{}/.build-id/{}/{}.debug", debug_root, hex.substr(0, 2), hex.substr(2));
-}
+ private:
+  static constexpr const char* kVariable = "DEBUGINFOD_URLS";
+  std::optional<std::string> servers_;
+};
 
 }  // namespace
 
@@ -84,22 +91,21 @@ std::vector<std::string_view> ElfFile::dynamic_strings(GElf_Sxword tag) const {
 }
 
 std::unique_ptr<ElfFile> ElfFile::open_debug_file(const std::string& debug_root) const {
-  const std::string_view id = build_id();
-  if (!id.empty()) {
-    auto file = open(path_by_build_id(debug_root, id));
-    if (file && file->build_id() == id) return file;
-  }
-  GElf_Word expected_checksum = 0;
-  const char* link = dwelf_elf_gnu_debuglink(get(), &expected_checksum);
-  if (link == nullptr) return nullptr;
-  std::error_code ignored;
-  const std::string folder = std::filesystem::canonical(path_, ignored).parent_path();
-  for (const std::string& place : {folder, folder + "/.debug", debug_root + folder}) {
-    auto file = open(place + '/' + link);
-    if (!file || (file->status_.st_ino == status_.st_ino && file->status_.st_dev == status_.st_dev)) continue;
-    if (id.empty() ? checksum(*file) == expected_checksum : file->build_id() == id) return file;
-  }
-  return nullptr;
+  // With neither, libdwfl would trust any file with a likely name.
+  if (GElf_Word checksum = 0; build_id().empty() && dwelf_elf_gnu_debuglink(get(), &checksum) == nullptr)
+    return nullptr;
+  const WithoutDebuginfod offline;
+  std::string places = ":.debug:" + debug_root;
+  char* search_path = places.data();
+  const Dwfl_Callbacks callbacks{nullptr, dwfl_standard_find_debuginfo, nullptr, &search_path};
+  const std::unique_ptr<Dwfl, void (*)(Dwfl*)> session(dwfl_begin(&callbacks), dwfl_end);
+  Dwfl_Module* module = session ? dwfl_report_elf(session.get(), "", path_.c_str(), -1, 0, true) : nullptr;
+  Dwarf_Addr bias = 0;
+  dwfl_module_getdwarf(module, &bias);
+  const char* found = nullptr;
+  dwfl_module_info(module, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr, &found);
+  // Opened anew, since a session holds descriptors.
+  return found != nullptr ? open(found) : nullptr;
 }
 
 bool ElfFile::overwritten() const {
@@ -110,4 +116,4 @@ bool ElfFile::overwritten() const {
          now.st_mtim.tv_nsec != status_.st_mtim.tv_nsec;
 }
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

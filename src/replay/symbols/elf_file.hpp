@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 
 // An ELF file, mapped for reading.
 class ElfFile {
@@ -36,4 +36,4 @@ class ElfFile {
   struct stat status_{};
 };
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

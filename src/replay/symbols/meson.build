@@ -1,4 +1,4 @@
-symbols_dependencies = [support, libdw, libelf, isal]
+symbols_dependencies = [support, libdw, libelf]
 symbols_library = static_library('symbols', 'debug_info.cpp', 'elf_file.cpp', 'symbolizer.cpp',
   dependencies: symbols_dependencies,
 )

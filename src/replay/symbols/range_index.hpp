@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 
 // Finds the address range that holds an address. Add every range, sort once, then look up.
 template <typename Value>
@@ -36,4 +36,4 @@ class RangeIndex {
   std::vector<Entry> entries_;
 };
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

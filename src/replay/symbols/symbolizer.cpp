@@ -10,7 +10,7 @@
 #include "replay/symbols/elf_file.hpp"
 #include "replay/symbols/range_index.hpp"
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 namespace {
 
 // A symbol's name without its version, or the mark of a copy that the optimiser made.
@@ -127,4 +127,4 @@ std::string demangle(std::string_view name) {
   return text;
 }
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

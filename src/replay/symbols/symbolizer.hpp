@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace kerntap::trace {
+namespace kerntap::replay {
 
 inline constexpr const char* kSystemDebugRoot = "/usr/lib/debug";
 
@@ -43,4 +43,4 @@ class Symbolizer {
 // `name` itself if it is not a mangled C++ name.
 std::string demangle(std::string_view name);
 
-}  // namespace kerntap::trace
+}  // namespace kerntap::replay

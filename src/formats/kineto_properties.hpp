@@ -1,0 +1,17 @@
+// Kineto's top-level keys for what a TraceInfo has typed.
+#pragma once
+
+#include "trace/event.hpp"
+
+namespace kerntap::formats {
+
+inline constexpr std::string_view kDevicesKey = "deviceProperties";
+
+// All of a trace's top-level keys but its identity: what was read from a file as it stood there, and what a
+// recording has typed.
+std::vector<trace::Property> properties_of(const trace::TraceInfo& info);
+
+// Fills `info.devices` from its properties.
+void read_devices(trace::TraceInfo& info);
+
+}  // namespace kerntap::formats

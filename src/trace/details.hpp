@@ -1,0 +1,174 @@
+// What kerntap understands of an event beyond its name, place and time. Sources differ in what they know, so
+// every member may be absent.
+//
+// To add a member, name it here, in formats/kineto_arguments.hpp, and in replay/argument_list.cpp if
+// recordings hold it.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <tuple>
+
+#include "trace/value.hpp"
+
+namespace kerntap::trace {
+
+using Integer = std::optional<std::int64_t>;
+using Real = std::optional<double>;
+using Text = std::optional<std::string_view>;
+using Dim3 = std::array<std::int64_t, 3>;
+
+// Where a kernel, copy, memset or sync ran.
+struct GpuPlace {
+  Integer device{};
+  Integer context{};
+  Integer graph{};
+  Integer graph_node{};
+};
+
+struct Kernel {
+  std::optional<Dim3> grid{};
+  std::optional<Dim3> block{};
+  Integer registers_per_thread{};
+  Integer shared_memory_bytes{};  // static and dynamic
+};
+
+// Estimates from a kernel's shape, not measurements.
+struct Occupancy {
+  Real blocks_per_sm{};
+  Real warps_per_sm{};
+  Integer percent{};  // none for a GPU that is newer than NVIDIA's calculator
+};
+
+// Also a memset.
+struct Copy {
+  Integer bytes{};
+  Real gigabytes_per_second{};
+  // Between GPUs:
+  Integer from_device{};
+  Integer in_device{};
+  Integer to_device{};
+};
+
+struct Sync {
+  Text kind{};
+  Integer awaited_event{};
+  Integer awaited_record{};  // the correlation id of the call that recorded that event
+  Integer awaited_stream{};  // on which it was recorded
+};
+
+struct CudaCall {
+  Integer callback_id{};
+  Integer bytes{};
+  Text direction{};
+  Integer stream_handle{};
+  Integer error{};
+  std::optional<bool> during_capture{};
+};
+
+// An allocation, a release (negative bytes), or a request that ran out of memory.
+struct Memory {
+  Integer bytes{};
+  Integer address{};
+  Integer total_allocated{};
+  Integer total_reserved{};
+  Integer device_type{};  // PyTorch's: 0 is the CPU
+  Integer device{};
+};
+
+// Each list has an item for each of an operator's inputs.
+struct Inputs {
+  // A list of integers for a tensor, a list of such lists for a list of tensors, and otherwise an empty list.
+  const List* dims = nullptr;
+  const List* strides = nullptr;
+  const List* types = nullptr;
+  const List* values = nullptr;  // a scalar's value as text, and otherwise empty text
+};
+
+// A backward operator has the sequence number of its forward operator.
+struct Autograd {
+  Integer sequence{};
+  Integer forward_thread{};  // PyTorch's own id; 0 for a forward operator
+};
+
+// On the operator that starts it, and on its GPU work.
+struct Collective {
+  Text name{};
+  Integer rank{};
+  Integer group_size{};
+  Text group_name{};
+  Text group_description{};
+  Text group_ranks{};  // as PyTorch prints them, which shortens a long list
+  Integer elements_in{};
+  Integer elements_out{};
+  Text element_type{};
+};
+
+// Whose a host span is.
+struct Origin {
+  Text domain{};             // NVTX's
+  Text compiled_function{};  // of a compiled region
+  Text python_frames{};      // in traces from before 2022: innermost first, between semicolons
+};
+
+// Null where the source knows nothing of that kind.
+struct Details {
+  const GpuPlace* gpu = nullptr;
+  const Kernel* kernel = nullptr;
+  const Occupancy* occupancy = nullptr;
+  const Copy* copy = nullptr;
+  const Sync* sync = nullptr;
+  const CudaCall* call = nullptr;
+  const Memory* memory = nullptr;
+  const Inputs* inputs = nullptr;
+  const Autograd* autograd = nullptr;
+  const Collective* collective = nullptr;
+  const Origin* origin = nullptr;
+};
+
+// For reading a detail that may be absent: `or_empty(event.details.copy).bytes`.
+template <class Detail>
+const Detail& or_empty(const Detail* detail) {
+  static constexpr Detail kEmpty{};
+  return detail != nullptr ? *detail : kEmpty;
+}
+
+// Room for one event's details, which a source or a filter reuses.
+class DetailStore {
+ public:
+  // Points `detail` at this store's own copy of it, which may be changed.
+  template <class Detail>
+  Detail& edit(const Detail*& detail) {
+    auto& own = std::get<std::unique_ptr<Detail>>(details_);
+    if (!own) own = std::make_unique<Detail>();
+    if (detail != own.get()) *own = or_empty(detail);
+    detail = own.get();
+    return *own;
+  }
+
+ private:
+  template <class... Detail>
+  using Owned = std::tuple<std::unique_ptr<Detail>...>;
+
+  Owned<GpuPlace, Kernel, Occupancy, Copy, Sync, CudaCall, Memory, Inputs, Autograd, Collective, Origin>
+      details_;
+};
+
+struct Device {
+  Integer id{};
+  std::optional<std::string> name{};
+  Integer memory_bytes{};
+  Integer compute_major{};
+  Integer compute_minor{};
+  Integer threads_per_block{};
+  Integer threads_per_sm{};
+  Integer registers_per_block{};
+  Integer registers_per_sm{};
+  Integer warp_size{};
+  Integer shared_memory_per_block{};
+  Integer shared_memory_per_sm{};
+  Integer sm_count{};
+};
+
+}  // namespace kerntap::trace
