@@ -8,6 +8,7 @@
 
 #include "formats/readers.hpp"
 #include "support/error.hpp"
+#include "wire/recording_format.hpp"
 
 namespace kerntap::formats {
 namespace {
@@ -50,7 +51,7 @@ std::vector<TraceFile> scan(const fs::path& folder) {
 // The folder cycle-NNNN or all-cycles, for a file of kerntap's.
 fs::path cycle_folder(const fs::path& file) {
   const fs::path folder = fs::absolute(file).lexically_normal().parent_path();
-  return folder.filename() == "workers" ? folder.parent_path() : folder;
+  return folder.filename() == wire::kWorkersFolder ? folder.parent_path() : folder;
 }
 
 }  // namespace
@@ -81,12 +82,13 @@ std::vector<TraceFile> find_trace_files(const std::vector<std::string>& paths) t
   std::set<fs::path> outputs_with_cycles;
   for (const TraceFile& file : files) {
     const fs::path folder = cycle_folder(file.path);
-    if (folder.filename().native().starts_with("cycle-")) outputs_with_cycles.insert(folder.parent_path());
+    if (wire::is_cycle_folder(folder)) outputs_with_cycles.insert(folder.parent_path());
   }
   std::set<fs::path> seen;
   std::erase_if(files, [&](const TraceFile& file) {
     const fs::path folder = cycle_folder(file.path);
-    if (folder.filename() == "all-cycles" && outputs_with_cycles.contains(folder.parent_path())) return true;
+    if (folder.filename() == wire::kAllCyclesFolder && outputs_with_cycles.contains(folder.parent_path()))
+      return true;
     std::error_code missing;  // reading it will say so
     const fs::path real = fs::canonical(file.path, missing);
     return !missing && !seen.insert(real).second;

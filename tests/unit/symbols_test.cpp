@@ -148,6 +148,22 @@ TEST_CASE("a separate debug file is found, and must match", "[symbols]") {
   }
 }
 
+TEST_CASE("a debug file that nothing ties to its program is not used", "[symbols]") {
+  const Library library("-g -Wl,--build-id=none");
+  library.shell(std::string(kSplitOff) + " && mv lib.dbg lib.so.debug");
+  CHECK(library.frames(library.call).empty());
+}
+
+TEST_CASE("a missing debug file is not asked of debuginfod", "[symbols]") {
+  const Library library("-g -Wl,--build-id=0xabcdef01");
+  library.shell(std::string(kSplitOff) + " && install -D lib.dbg server/buildid/abcdef01/debuginfo");
+  const std::string server = "file://" + library.scratch.path("server");
+  const ScopedVariable servers("DEBUGINFOD_URLS", server);
+  const ScopedVariable cache("DEBUGINFOD_CACHE_PATH", library.scratch.path("cache"));
+  CHECK(library.frames(library.call).empty());
+  CHECK(std::getenv("DEBUGINFOD_URLS") == server);
+}
+
 TEST_CASE("a file that is not the one that ran gives nothing", "[symbols]") {
   const Library library("-g -Wl,--build-id");
   const auto descriptors = [] { return std::distance(fs::directory_iterator("/proc/self/fd"), {}); };
