@@ -42,6 +42,23 @@ void set_value(trace::Argument& argument, const JsonValue& value) {
   }
 }
 
+// Nearly every time is whole or has three decimals. False for any other.
+bool read_plain_microseconds(std::string_view text, std::uint64_t& ns) {
+  constexpr std::size_t kMostDigits = 16;
+  const bool has_point = text.size() > 4 && text[text.size() - 4] == '.';
+  const std::string_view whole = text.substr(0, text.size() - (has_point ? 4 : 0));
+  if (whole.empty() || whole.size() > kMostDigits) return false;
+  ns = 0;
+  for (const std::string_view digits : {whole, has_point ? text.substr(whole.size() + 1) : "000"}) {
+    for (const char character : digits) {
+      const unsigned digit = character - '0';
+      if (digit > 9) return false;
+      ns = ns * 10 + digit;
+    }
+  }
+  return ns <= kLatestTime;
+}
+
 // The members of one entry of traceEvents.
 struct Entry {
   JsonValue ph, cat, name, pid, tid, ts, dur, id, sf;
@@ -293,6 +310,7 @@ class Reader {
 }  // namespace
 
 std::optional<std::int64_t> parse_microseconds(std::string_view text) {
+  if (std::uint64_t ns = 0; read_plain_microseconds(text, ns)) return static_cast<std::int64_t>(ns);
   const bool negative = text.starts_with('-');
   if (negative) text.remove_prefix(1);
   const auto* letter = std::ranges::find_if(text, [](char c) { return c > '9'; });

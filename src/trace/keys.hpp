@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstring>
 
 #include "trace/details.hpp"
 
@@ -15,11 +16,17 @@ struct Key {
 template <class Detail, class Member>
 Key(std::string_view, Member Detail::*) -> Key<Detail, Member>;
 
+// With a constant name this becomes a few comparisons of words. GCC stops inlining `==` in a long chain.
+[[gnu::always_inline]] inline bool is_named(std::string_view text, std::string_view name) {
+  return text.size() == name.size() && std::memcmp(text.data(), name.data(), name.size()) == 0;
+}
+
 // Calls `visit(member pointer)` if `keys` has the name.
 template <class Keys, class Visit>
 [[gnu::always_inline]] inline bool find_key(const Keys& keys, std::string_view name, Visit visit) {
   return [&]<std::size_t... Index>(std::index_sequence<Index...>) __attribute__((always_inline)) {
-    return ((std::get<Index>(keys).name == name && (visit(std::get<Index>(keys).member), true)) || ...);
+    return ((is_named(name, std::get<Index>(keys).name) && (visit(std::get<Index>(keys).member), true)) ||
+            ...);
   }(std::make_index_sequence<std::tuple_size_v<Keys>>());
 }
 
