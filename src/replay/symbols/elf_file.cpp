@@ -100,8 +100,12 @@ std::unique_ptr<ElfFile> ElfFile::open_debug_file(const std::string& debug_root)
   const Dwfl_Callbacks callbacks{nullptr, dwfl_standard_find_debuginfo, nullptr, &search_path};
   const std::unique_ptr<Dwfl, void (*)(Dwfl*)> session(dwfl_begin(&callbacks), dwfl_end);
   Dwfl_Module* module = session ? dwfl_report_elf(session.get(), "", path_.c_str(), -1, 0, true) : nullptr;
-  Dwarf_Addr bias = 0;
-  dwfl_module_getdwarf(module, &bias);
+  // It searches only for what the file lacks. Symbols cost less to ask for than DWARF, which it would unpack.
+  if (Dwarf_Addr bias = 0; has_section(".symtab")) {
+    dwfl_module_getdwarf(module, &bias);
+  } else {
+    dwfl_module_getsymtab(module);
+  }
   const char* found = nullptr;
   dwfl_module_info(module, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr, &found);
   // Opened anew, since a session holds descriptors.
