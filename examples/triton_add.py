@@ -1,4 +1,4 @@
-"""Ten launches of a Triton kernel in one cycle. Needs a real GPU.
+"""Ten launches of a Triton kernel in one cycle.
 
 kerntap python examples/triton_add.py
 """

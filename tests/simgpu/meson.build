@@ -1,4 +1,4 @@
-# The simulated GPU: stand-ins for NVIDIA's three libraries. See docs/gpu-testing.md.
+# The simulated GPU: stand-ins for NVIDIA's libraries. See docs/simulated-gpu.md.
 simgpu_include = include_directories('.')
 
 driver_sources = files(

@@ -1,4 +1,4 @@
-// The SIMGPU_* variables, read once. docs/gpu-testing.md describes each.
+// The SIMGPU_* variables, read once. docs/simulated-gpu.md describes each.
 #pragma once
 
 #include <cstdint>

@@ -204,6 +204,9 @@ SIMGPU_BODY(cuGetProcAddress_v2) {
     *p.symbolStatus = *p.pfn != nullptr ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
 }
 
+// NVIDIA's own runtime gets this far. It needs private tables, which are not simulated, and gives up.
+SIMGPU_BODY(cuGetExportTable) { throw Failure{CUDA_ERROR_NOT_SUPPORTED}; }
+
 // The simulated driver logs nothing.
 SIMGPU_BODY(cuLogsRegisterCallback) {
   if (p.callback_out != nullptr) *p.callback_out = reinterpret_cast<CUlogsCallbackHandle>(p.callbackFunc);

@@ -99,6 +99,10 @@ SIMGPU_BODY(cuFuncGetAttribute) {
     *p.pi = device::attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
 }
 
+SIMGPU_BODY(cuKernelGetAttribute) {
+  cuFuncGetAttribute_typed({p.pi, p.attrib, reinterpret_cast<CUfunction>(p.kernel)});
+}
+
 SIMGPU_BODY(cuLaunchKernel) { enqueue(resolve(p.hStream), kernel_of(p.f, p)); }
 SIMGPU_BODY(cuLaunchKernelEx) { enqueue(resolve(p.config->hStream), kernel_of(p.f, *p.config)); }
 SIMGPU_BODY(cuLaunchCooperativeKernel) { launch_cooperatively(p.f, p); }

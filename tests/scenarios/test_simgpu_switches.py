@@ -1,0 +1,227 @@
+"""Each unkindness of the simulated CUPTI happens when it is asked for, as a client with no kerntap sees it."""
+
+import signal
+import sys
+import textwrap
+
+import pytest
+from harness import SIMGPU, execute
+
+CLIENT = """
+import os, struct, threading, time
+from ctypes import *
+cuda, cudart, cupti = CDLL("libcuda.so.1"), CDLL("libcudart.so.13"), CDLL("libcupti.so.13")
+MEMCPY, MEMSET, DRIVER, RUNTIME, KERNEL, PEER, EXTERNAL = 1, 2, 4, 5, 10, 22, 39
+lent, records, keep = {}, [], []
+
+def made(function, *arguments):
+    handle = c_void_p()
+    assert function(byref(handle), *arguments) == 0
+    return handle
+
+@CFUNCTYPE(None, POINTER(c_void_p), POINTER(c_size_t), POINTER(c_size_t))
+def request(buffer, size, count):
+    storage = (c_uint64 * 1024)()
+    lent[addressof(storage)] = storage
+    buffer[0], size[0] = addressof(storage), sizeof(storage)
+
+@CFUNCTYPE(None, c_void_p, c_uint32, c_void_p, c_size_t, c_size_t)
+def complete(context, stream, buffer, size, used):
+    record = c_void_p()
+    while cupti.cuptiActivityGetNextRecord(c_void_p(buffer), c_size_t(used), byref(record)) == 0:
+        records.append(string_at(record, 160))
+    del lent[buffer]
+
+def field(record, form, offset):
+    return struct.unpack_from(form, record, offset)[0]
+
+def trace(*kinds):
+    cupti.cuptiActivityRegisterCallbacks(request, complete)
+    return [cupti.cuptiActivityEnable(kind) for kind in kinds]
+
+def listen(domain, function):
+    keep.append(CFUNCTYPE(None, c_void_p, c_int, c_uint32, c_void_p)(lambda _, d, id, data: function(id, data)))
+    cupti.cuptiEnableDomain(1, made(cupti.cuptiSubscribe, keep[-1], None), domain)
+
+def launch(name=b"quick", stream=None):
+    cudart.cudaSetDevice(0)
+    function = made(cuda.cuModuleGetFunction, made(cuda.cuModuleLoadData, b""), name)
+    assert cuda.cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, None, None) == 0
+
+def capture():
+    stream, graph = made(cudart.cudaStreamCreate), c_void_p()
+    cudart.cudaStreamBeginCapture(stream, 0)
+    launch(stream=stream)
+    cudart.cudaMemsetAsync(made(cudart.cudaMalloc, 4), 0, 4, stream)
+    cudart.cudaStreamEndCapture(stream, byref(graph))
+    return graph
+
+def kinds():
+    cudart.cudaDeviceSynchronize()
+    cupti.cuptiActivityFlushAll(0)
+    return [field(record, "I", 0) for record in records]
+"""
+
+EARLY_GRAPH = """
+    executable = made(cudart.cudaGraphInstantiate, capture(), 0)
+    trace(KERNEL, MEMSET)
+    cudart.cudaGraphLaunch(executable, None)
+    print(kinds())"""
+
+# A switch, a client, and what that prints without the switch and with it.
+CASES = {
+    "BAD_SYMBOL_NAMES=2": (
+        """
+        seen = []
+        listen(1, lambda id, data: id == 307 and seen.append(int(field(string_at(data, 40), "Q", 32) > 4096)))
+        launch(), launch()
+        print(seen)""",
+        "[1, 1, 1, 1]",
+        "[1, 1, 0, 0]",
+    ),
+    "CALLBACKS_NEED_KIND=1": (
+        """
+        seen = []
+        listen(2, lambda id, data: seen.append(id))
+        cudart.cudaGetLastError(), trace(MEMSET), cupti.cuptiActivityDisable(MEMSET), cudart.cudaGetLastError()
+        print(len(seen))""",
+        "4",
+        "2",
+    ),
+    "DEVICE_BUFFER=2": (
+        """
+        trace(KERNEL)
+        launch(), launch(), launch(), kinds(), launch(), kinds()
+        print([int(field(record, "Q", 24) != 0) for record in records])""",
+        "[1, 1, 1, 1]",
+        "[1, 1, 0, 1]",
+    ),
+    "DROP_GRAPHS=1": (EARLY_GRAPH, "[10, 2]", "[]"),
+    "EARLY_GRAPHS=1": (EARLY_GRAPH, "[10, 2]", "[10, 10]"),
+    "SEPARATE_PEER_COPIES=1": (
+        """
+        trace(MEMCPY)
+        here, _, there = made(cudart.cudaMalloc, 4), cudart.cudaSetDevice(1), made(cudart.cudaMalloc, 4)
+        cudart.cudaMemcpyPeer(here, 0, there, 1, 4), trace(PEER), cudart.cudaMemcpyPeer(here, 0, there, 1, 4)
+        print(kinds())""",
+        "[22, 22]",
+        "[22]",
+    ),
+    "KEEP_BUFFER=1": (
+        """
+        trace(KERNEL), launch()
+        print(kinds(), len(lent), cupti.cuptiActivityFlushAll(1), len(lent))""",
+        "[10] 0 0 0",
+        "[10] 1 0 0",
+    ),
+    "DISABLE_LOSES=1": (
+        "trace(KERNEL), launch(b'slow'), cupti.cuptiActivityDisable(KERNEL), print(kinds())",
+        "[10]",
+        "[]",
+    ),
+    "FATAL_IN_ENABLE=1": (
+        "listen(6, lambda id, data: print('fatal', end=' ')), print(trace(MEMSET, KERNEL))",
+        "[0, 0]",
+        "fatal [0, 15]",
+    ),
+    "KERNELS_CLEAR=1": (
+        """
+        device, host = made(cudart.cudaMalloc, 4), c_int(7)
+        cudart.cudaMemcpy(device, byref(host), 4, 1)
+        for _ in range(2):
+            cudart.cudaMemcpy(byref(host), device, 4, 2), print(host.value, end=" "), launch()""",
+        "7 7",
+        "7 0",
+    ),
+}
+
+FORBIDDEN = {
+    "INIT_NS=1": """
+        cuda.cuInit(0)
+        thread = threading.Thread(target=trace)
+        thread.start(), thread.join()""",
+    "DISABLE_DEADLOCKS=1": "trace(KERNEL), cupti.cuptiActivityDisable(KERNEL)",
+}
+
+
+def client(code, switch=None):
+    variables = {"DEVICES": 2, "KERNEL_NS": "slow=1000000000", "CUPTI_VERSION": 130000}
+    variables.update([switch.split("=")] if switch else [])
+    env = {f"SIMGPU_{name}": value for name, value in variables.items()}
+    return execute(sys.executable, "-S", "-c", CLIENT + textwrap.dedent(code), gpu=True, env=env)
+
+
+def output(code, switch=None):
+    done = client(code, switch)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.strip()
+
+
+@pytest.mark.parametrize("switch", CASES)
+def test_a_switch_changes_what_a_client_gets(switch):
+    code, kind, unkind = CASES[switch]
+    assert (output(code), output(code, switch)) == (kind, unkind)
+
+
+@pytest.mark.parametrize("switch", FORBIDDEN)
+def test_a_switch_forbids_a_call(switch):
+    output(FORBIDDEN[switch])
+    done = client(FORBIDDEN[switch], switch)
+    assert done.returncode == -signal.SIGABRT
+    assert "simgpu: forbidden:" in done.stderr
+
+
+def test_a_flush_waits_for_the_lock_that_a_callback_holds():
+    code = """
+        trace()
+        flusher = threading.Thread(target=cupti.cuptiActivityFlushAll, args=[0])
+        listen(2, lambda id, data: flusher.ident or (flusher.start(), flusher.join(0.2), print(flusher.is_alive())))
+        cudart.cudaGetLastError()"""
+    assert output(code, "CALLBACK_LOCK=1") == "True"
+
+
+def test_a_launch_has_its_external_id_and_no_driver_record_inside_it():
+    code = """
+        device = made(cudart.cudaMalloc, 4)
+        cupti.cuptiSetThreadIdType(1)
+        trace(RUNTIME, DRIVER, EXTERNAL)
+        cupti.cuptiActivityPushExternalCorrelationId(3, 77)
+        cudart.cudaMemset(device, 0, 4)
+        cupti.cuptiActivityFlushAll(0)
+        external, call = records
+        print(field(external, "Q", 8), field(call, "I", 0), field(external, "I", 16) == field(call, "I", 32))
+        print(field(call, "I", 28) == threading.get_native_id())"""
+    assert output(code) == "77 5 True\nTrue"
+
+
+def test_resource_callbacks_lead_from_a_record_to_the_captured_node():
+    code = """
+        events, original_of, created = [], {}, []
+
+        def node_id(node):
+            id = c_uint64()
+            assert cupti.cuptiGetGraphNodeId(c_void_p(node), byref(id)) == 0
+            return id.value
+
+        def on_resource(id, data):
+            events.append(id)
+            if id in (13, 20):
+                node, original = struct.unpack("16xQQ", string_at(field(string_at(data, 24), "Q", 16), 32))
+                created.append(node_id(node)) if id == 13 else original_of.update({node_id(node): node_id(original)})
+
+        listen(3, on_resource), trace(KERNEL)
+        graph = capture()
+        clone = made(cudart.cudaGraphClone, graph)
+        executable = made(cudart.cudaGraphInstantiate, clone, 0)
+        cudart.cudaGraphExecUpdate(executable, graph, (c_uint64 * 3)())
+        cudart.cudaGraphDestroy(graph), cudart.cudaGraphLaunch(executable, None), kinds()
+        cudart.cudaGraphExecDestroy(executable)
+        print(*events, original_of[original_of[field(records[0], "Q", 144)]] == created[0])"""
+    cloning = "9 13 20 13 20 11"
+    assert output(code) == f"1 9 13 13 {cloning} 17 {cloning} 18 10 14 14 19 True"
+
+
+def test_run_redirects_libraries_that_are_opened_by_path_and_keeps_the_status(tmp_path):
+    code = "import ctypes, sys; sys.exit(ctypes.CDLL('/nowhere/libcudnn.so.9').cudnnGetVersion() // 10000)"
+    done = execute(SIMGPU / "run", SIMGPU / "run", sys.executable, "-S", "-c", code, cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (9, "")
