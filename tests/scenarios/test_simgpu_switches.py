@@ -1,4 +1,4 @@
-"""Each unkindness of the simulated CUPTI happens when it is asked for, as a client with no kerntap sees it."""
+"""Each unkindness of the simulated CUPTI happens when it is asked for, as a bare client sees it."""
 
 import signal
 import sys
@@ -40,7 +40,8 @@ def trace(*kinds):
     return [cupti.cuptiActivityEnable(kind) for kind in kinds]
 
 def listen(domain, function):
-    keep.append(CFUNCTYPE(None, c_void_p, c_int, c_uint32, c_void_p)(lambda _, d, id, data: function(id, data)))
+    Callback = CFUNCTYPE(None, c_void_p, c_int, c_uint32, c_void_p)
+    keep.append(Callback(lambda user, domain, id, data: function(id, data)))
     cupti.cuptiEnableDomain(1, made(cupti.cuptiSubscribe, keep[-1], None), domain)
 
 def launch(name=b"quick", stream=None):
@@ -83,7 +84,8 @@ CASES = {
         """
         seen = []
         listen(2, lambda id, data: seen.append(id))
-        cudart.cudaGetLastError(), trace(MEMSET), cupti.cuptiActivityDisable(MEMSET), cudart.cudaGetLastError()
+        cudart.cudaGetLastError(), trace(MEMSET), cupti.cuptiActivityDisable(MEMSET)
+        cudart.cudaGetLastError()
         print(len(seen))""",
         "4",
         "2",
@@ -116,6 +118,14 @@ CASES = {
     ),
     "DISABLE_LOSES=1": (
         "trace(KERNEL), launch(b'slow'), cupti.cuptiActivityDisable(KERNEL), print(kinds())",
+        "[10]",
+        "[]",
+    ),
+    "TEARDOWN=1": (
+        """
+        libc, handler = CDLL(None), CFUNCTYPE(None)(lambda: print(kinds(), flush=True))
+        getattr(libc, "__cxa_atexit")(handler, None, None)
+        trace(KERNEL), launch(b"slow"), libc.exit(0)""",
         "[10]",
         "[]",
     ),
@@ -171,11 +181,17 @@ def test_a_switch_forbids_a_call(switch):
     assert "simgpu: forbidden:" in done.stderr
 
 
+def test_a_slow_flush_takes_its_time():
+    code = "trace(); start = time.time(); cupti.cuptiActivityFlushAll(0); print(time.time() - start)"
+    assert float(output(code, "FLUSH_NS=200000000")) >= 0.2
+
+
 def test_a_flush_waits_for_the_lock_that_a_callback_holds():
     code = """
         trace()
         flusher = threading.Thread(target=cupti.cuptiActivityFlushAll, args=[0])
-        listen(2, lambda id, data: flusher.ident or (flusher.start(), flusher.join(0.2), print(flusher.is_alive())))
+        try_flushing = lambda: (flusher.start(), flusher.join(0.2), print(flusher.is_alive()))
+        listen(2, lambda id, data: flusher.ident or try_flushing())
         cudart.cudaGetLastError()"""
     assert output(code, "CALLBACK_LOCK=1") == "True"
 
@@ -207,7 +223,10 @@ def test_resource_callbacks_lead_from_a_record_to_the_captured_node():
             events.append(id)
             if id in (13, 20):
                 node, original = struct.unpack("16xQQ", string_at(field(string_at(data, 24), "Q", 16), 32))
-                created.append(node_id(node)) if id == 13 else original_of.update({node_id(node): node_id(original)})
+            if id == 13:
+                created.append(node_id(node))
+            if id == 20:
+                original_of[node_id(node)] = node_id(original)
 
         listen(3, on_resource), trace(KERNEL)
         graph = capture()

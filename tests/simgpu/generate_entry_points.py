@@ -89,7 +89,7 @@ def twins(ids, bodies):
 
 
 def driver_versions(include, ids):
-    """For cuGetProcAddress: each function's base name, a CUDA version, and its symbol from that version on."""
+    """For cuGetProcAddress: a function's base name, a CUDA version, and its symbol from then on."""
     text = "".join((include / f"{name}Typedefs.h").read_text() for name in ("cuda", "cudaProfiler"))
     versions = {}
     for name, version in re.findall(r"\*PFN_(cu\w+)_v(\d+)\)", text):
