@@ -13,12 +13,16 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <random>
 #include <string_view>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "wire/ticks.hpp"
+#ifdef BENCH_ON_SIMULATOR
+#include "simgpu/program.hpp"
+#endif
 
 namespace {
 
@@ -35,12 +39,40 @@ void reads() {
   sink = read_counter() - first;
 }
 
+// Names of mixed lengths, in an order too long for a processor to learn.
+const std::vector<const char*> kRangeNames = [] {
+  constexpr std::array kNames{
+      "io",
+      "step",
+      "forward",
+      "backward",
+      "allreduce",
+      "decode_token",
+      "layer.11.attention",
+      "Optimizer.step#AdamW.step",
+      "ncclGroupEnd",
+      "encoder.layers.23.mlp.down_proj",
+      "model.decoder.layers.7.self_attn.q_proj (batch 32)",
+      "aten::addmm, seq = 1042, op_id = 77310, sizes = [[768], [4096, 768], [768, 768], [], []]"};
+  std::minstd_rand random(1);
+  std::vector<const char*> order(std::size_t{1} << 14);
+  for (const char*& name : order) name = kNames[random() % kNames.size()];
+  return order;
+}();
+
 void range() {
-  nvtxRangePushA("forward.layer");
+  static thread_local std::uint16_t turn = 0;
+  nvtxRangePushA(kRangeNames[turn++ % (std::size_t{1} << 14)]);
   nvtxRangePop();
 }
 
+#ifdef BENCH_ON_SIMULATOR
+const simgpu::Kernel kKernel(
+    "_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_15CUDAFunctor_addIfEESt5arrayIPcLm3EEEEviT0_T1_");
+void launch() { kKernel.launch(); }
+#else
 void launch() { cudaLaunchKernel(nullptr, dim3(), dim3(), nullptr, 0, nullptr); }
+#endif
 
 // The least that a profiler with stacks could do.
 void backtrace() {

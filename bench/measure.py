@@ -36,6 +36,8 @@ class Spread:
         digits = 0 if abs(self.median) >= 100 else 1 if abs(self.median) >= 10 else 2
         if abs(self.median - 1) < 0.03 and self.low != self.high:
             digits = 3
+        if self.low == self.high:
+            return f"{self.median:.{digits}f}"
         return f"{self.median:.{digits}f} ({self.low:.{digits}f} to {self.high:.{digits}f})"
 
 

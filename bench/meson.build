@@ -1,3 +1,8 @@
 null_runtime = shared_library('null-runtime', 'null_runtime.cpp', dependencies: cuda_headers)
 executable('events', 'events.cpp', link_with: null_runtime, dependencies: [wire, cuda_headers, threads, dependency('dl')])
 shared_module('empty_callback', 'empty_callback.cpp', include_directories: src_include, dependencies: dependency('dl'))
+
+# For the simulated GPU.
+executable('events', 'events.cpp', name_suffix: 'sim-static', cpp_args: '-DBENCH_ON_SIMULATOR',
+  dependencies: [wire, simgpu_static_runtime])
+shared_module('empty_client', 'empty_client.cpp', dependencies: cuda_headers, link_with: simgpu_libcupti)

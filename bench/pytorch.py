@@ -10,7 +10,19 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from measure import BUILD, KERNTAP, ORDER, Row, Spread, alternate, count_events, expect_events, medians, ratio
+from measure import (
+    BUILD,
+    KERNTAP,
+    ORDER,
+    Command,
+    Row,
+    Spread,
+    alternate,
+    count_events,
+    expect_events,
+    medians,
+    ratio,
+)
 
 # The worker's `micro` pass has this many operators. Each request runs one pass more than it times.
 MICRO_OPERATORS = 1000
@@ -26,12 +38,15 @@ Worker = Callable[[str], Answer]
 
 
 @contextlib.contextmanager
-def worker(scratch: Path, output: str = "", *options: str, capture: str = "range:cycle") -> Iterator[Worker]:
-    """Under kerntap if `output` names a folder in `scratch`."""
+def worker(
+    scratch: Path, output: str = "", *options: str, capture: str = "range:cycle", simulator: Command = ()
+) -> Iterator[Worker]:
+    """Under kerntap if `output` names a folder in `scratch`. On "cuda" if `simulator` starts it."""
     command: list[str | Path] = [sys.executable, Path(__file__).with_name("pytorch_worker.py")]
     command += [BUILD / "bench" / "libempty_callback.so", scratch / "torch.json"]
     if output:
         command = [KERNTAP, "-q", "-o", scratch / output, "--capture", capture, *options, *command]
+    command = [*map(str, simulator), *command, "cuda" if simulator else "cpu"]
     with (
         (scratch / "stderr").open("a") as log,
         subprocess.Popen(

@@ -12,11 +12,12 @@ import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
 Workload = Callable[[], None]
-empty_callback, trace_path = ctypes.CDLL(sys.argv[1]), sys.argv[2]
+empty_callback, trace_path, device = ctypes.CDLL(sys.argv[1]), sys.argv[2], sys.argv[3]
+ACTIVITIES = [ProfilerActivity.CPU] + ([ProfilerActivity.CUDA] if device == "cuda" else [])
 
 
 def micro() -> Workload:
-    x = torch.zeros(4)
+    x = torch.zeros(4, device=device)
 
     def run() -> None:
         for _ in range(1000):
@@ -27,7 +28,7 @@ def micro() -> Workload:
 
 def train() -> Workload:
     layers = [torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True) for _ in range(2)]
-    model, x = torch.nn.Sequential(*layers), torch.randn(1, 4, 8)
+    model, x = torch.nn.Sequential(*layers).to(device), torch.randn(1, 4, 8, device=device)
     optimizer = torch.optim.AdamW(model.parameters())
 
     def run() -> None:
@@ -66,16 +67,18 @@ MODES: dict[str, Callable[[], contextlib.AbstractContextManager]] = {
     "empty": lambda: with_empty_callback(reads_counter=False),
     "reads": lambda: with_empty_callback(reads_counter=True),
     "kerntap": lambda: record_function("cycle"),
-    "torch": lambda: profile(activities=[ProfilerActivity.CPU]),
-    "torch_stacks": lambda: profile(activities=[ProfilerActivity.CPU], with_stack=True),
+    "torch": lambda: profile(activities=ACTIVITIES),
+    "torch_stacks": lambda: profile(activities=ACTIVITIES, with_stack=True),
 }
 
 
 def cpu_time_ns(run: Workload, passes: int) -> int:
-    began = time.thread_time_ns()
+    # On a GPU, backward passes run on autograd's thread and records are taken on others, so all count.
+    clock = time.process_time_ns if device == "cuda" else time.thread_time_ns
+    began = clock()
     for _ in range(passes):
         run()
-    return time.thread_time_ns() - began
+    return clock() - began
 
 
 def measure(run: Workload, mode: str, repeats: int, export: bool) -> dict[str, float]:
@@ -96,7 +99,8 @@ def count_operators(run: Workload) -> dict[str, float]:
         run()
     profiler.export_chrome_trace(trace_path)
     events = json.loads(Path(trace_path).read_text())["traceEvents"]
-    return {"operators": sum(event.get("cat") == "cpu_op" for event in events)}
+    categories = [event.get("cat") for event in events]
+    return {"operators": categories.count("cpu_op"), "kernels": categories.count("kernel")}
 
 
 torch.set_num_threads(1)

@@ -51,7 +51,13 @@ def range_rows(out: Path, count: int, rounds: int) -> Iterator[Row]:
     if NSYS:
         variants["nsys"] = lambda: cost_of(under_nsys(out, EVENTS, "range", count))
     costs = alternate(variants, rounds)
-    yield against("One NVTX range", costs["kerntap"], costs["reads"], "two counter reads", 2)
+    yield against(
+        "One NVTX range, with names of 2 to 88 bytes in random order",
+        costs["kerntap"],
+        costs["reads"],
+        "two counter reads",
+        1.5,
+    )
     work = "The same under nsys"
     yield (
         against(work, costs["nsys"], costs["reads"], "two counter reads", None)
@@ -100,10 +106,10 @@ class Server:
             words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
         )
 
-    def ask(self, count: int) -> float:
+    def ask(self, count: int, figure: str = "wall_ns") -> float:
         assert self.process.stdin and self.process.stdout
         print(count, file=self.process.stdin, flush=True)
-        return float(json.loads(self.process.stdout.readline())["wall_ns"])
+        return float(json.loads(self.process.stdout.readline())[figure])
 
     def capture(self) -> None:
         command = [str(KERNTAP), "trigger", str(self.process.pid), "--duration", "200ms", "-q"]

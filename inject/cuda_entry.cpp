@@ -41,12 +41,12 @@ using Words = int(Word, Word, Word, Word, Word, Word, Word, Word, Word);
 enum Index : std::uint8_t {
   KERNTAP_ALL_WRAPPERS(KERNTAP_INDEX) KERNTAP_CUPTI_CLAIMS(KERNTAP_CLAIM_INDEX) kCount
 };
-static_assert(kCount <= runtime::kMaxWrappers);
+static_assert(kCount <= cuda::kMaxWrappers);
 
 template <class Function, class... Values>
 CUptiResult hand_over(Index index, const char* symbol, const void* return_address, Values... values) {
   cupti::yield_to_other_tool();
-  auto* real = reinterpret_cast<Function*>(runtime::real_function(index, symbol, return_address));
+  auto* real = reinterpret_cast<Function*>(cuda::real_function(index, symbol, return_address));
   return real != nullptr ? real(values...) : CUPTI_ERROR_NOT_INITIALIZED;
 }
 
@@ -70,15 +70,15 @@ CUptiResult hand_over(Index index, const char* symbol, const void* return_addres
 #define KERNTAP_VALUE(Signature, index) value##index
 
 // The parameter types come from NVIDIA's declaration. An assembler name keeps the two from clashing.
-#define KERNTAP_WRAPPER(function, suffix, version, count, kind, Signature, Params)                           \
-  int wrap##function##suffix(KERNTAP_LIST_##count(KERNTAP_PARAMETER, Signature, KERNTAP_NOTHING)) asm(       \
-      #function #suffix);                                                                                    \
-  int wrap##function##suffix(KERNTAP_LIST_##count(KERNTAP_PARAMETER, Signature, KERNTAP_NOTHING)) {          \
-    static constexpr runtime::CallSpec kSpec{                                                                \
-        #function, CUPTI_RUNTIME_TRACE_CBID_##function##suffix##_##version, runtime::CallKind::kind, false}; \
-    return runtime::call_wrapped<kSpec, Params>(                                                             \
-        index_of##function##suffix, #function #suffix,                                                       \
-        __builtin_return_address(0) KERNTAP_LIST_##count(KERNTAP_VALUE, Signature, KERNTAP_COMMA));          \
+#define KERNTAP_WRAPPER(function, suffix, version, count, kind, Signature, Params)                        \
+  int wrap##function##suffix(KERNTAP_LIST_##count(KERNTAP_PARAMETER, Signature, KERNTAP_NOTHING)) asm(    \
+      #function #suffix);                                                                                 \
+  int wrap##function##suffix(KERNTAP_LIST_##count(KERNTAP_PARAMETER, Signature, KERNTAP_NOTHING)) {       \
+    static constexpr cuda::CallSpec kSpec{                                                                \
+        #function, CUPTI_RUNTIME_TRACE_CBID_##function##suffix##_##version, cuda::CallKind::kind, false}; \
+    return cuda::call_wrapped<kSpec, Params>(                                                             \
+        index_of##function##suffix, #function #suffix,                                                    \
+        __builtin_return_address(0) KERNTAP_LIST_##count(KERNTAP_VALUE, Signature, KERNTAP_COMMA));       \
   }
 #define KERNTAP_TYPED(function, suffix, version, count, kind)                 \
   KERNTAP_WRAPPER(function, suffix, version, count, kind, decltype(function), \

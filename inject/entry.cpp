@@ -8,6 +8,7 @@
 
 #include "interpose/core/session.hpp"
 #include "interpose/sources/cuda/cupti/activity.hpp"
+#include "interpose/sources/cuda/wrappers/real_function.hpp"
 #include "interpose/sources/nvtx/injection.hpp"
 #include "interpose/stacks/modules.hpp"
 
@@ -24,7 +25,7 @@ extern "C" {
 
 // The CUDA driver calls this as it starts, if CUDA_INJECTION64_PATH names the shim.
 int InitializeInjection() {
-  cupti::attach();
+  cupti::on_injection();
   return 1;
 }
 
@@ -43,6 +44,7 @@ int dlclose(void* handle) noexcept {
   static constinit std::atomic<int (*)(void*)> real{nullptr};
   if (real == nullptr) real = reinterpret_cast<int (*)(void*)>(dlsym(RTLD_NEXT, "dlclose"));
   const int result = real.load()(handle);
+  cuda::forget_unloaded_callers();
   stacks::after_dlclose();
   return result;
 }

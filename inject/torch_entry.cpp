@@ -26,7 +26,7 @@ void _ZN3c1011initLoggingEv() {
 // c10::memoryProfilingEnabled
 bool _ZN3c1022memoryProfilingEnabledEv() {
   KERNTAP_ORIGINAL(_ZN3c1022memoryProfilingEnabledEv, "libc10.so");
-  torch::start_if_forked();
+  torch::on_allocation();
   return torch::wants_memory_reports() || (original != nullptr && original());
 }
 
@@ -35,6 +35,7 @@ void _ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE(void* address, std::i
                                                            std::size_t allocated, std::size_t reserved,
                                                            torch::Device device) {
   KERNTAP_ORIGINAL(_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE, "libc10.so");
+  torch::on_allocation();
   torch::on_memory(address, bytes, allocated, reserved, device);
   if (original != nullptr) original(address, bytes, allocated, reserved, device);
 }

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
@@ -103,6 +105,23 @@ Folders wheels_beside_kerntap() {
   return folders;
 }
 
+// A folder with a driver of its own holds a matched set, which nothing else should be mixed with.
+Folders beside_a_driver() {
+  Folders folders = split_folders(variable("LD_LIBRARY_PATH"));
+  std::erase_if(folders, [](const fs::path& folder) { return !is_file(folder / "libcuda.so.1"); });
+  return folders;
+}
+
+// PyTorch finds its wheels before LD_LIBRARY_PATH, and fails to import if an older CUPTI was loaded first.
+Folders wheels_of_python_program(const fs::path& executable) {
+  constexpr std::array kStarters{"bash", "sh",     "dash",    "env",     "uv",
+                                 "srun", "mpirun", "mpiexec", "numactl", "taskset"};
+  const std::string name = executable.filename().string();
+  const bool runs_python =
+      name.starts_with("python") || std::ranges::find(kStarters, name) != kStarters.end();
+  return runs_python ? python_environment(executable) : Folders{};
+}
+
 struct Place {
   const char* name;
   Folders (*folders)(const fs::path& executable);
@@ -110,6 +129,8 @@ struct Place {
 
 using Path = const fs::path&;
 constexpr Place kPlaces[] = {
+    {"LD_LIBRARY_PATH", [](Path) { return beside_a_driver(); }},
+    {"the program's Python environment", wheels_of_python_program},
     {"LD_LIBRARY_PATH", [](Path) { return split_folders(variable("LD_LIBRARY_PATH")); }},
     {"the program's RUNPATH", run_path},
     {"the program's Python environment", python_environment},

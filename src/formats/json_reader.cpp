@@ -17,8 +17,7 @@ namespace {
 using trace::Category;
 using Kind = JsonValue::Kind;
 
-constexpr std::int64_t kLongestSpan = std::int64_t{1} << 52;  // 52 days
-constexpr std::int64_t kFirstNamedId = 2'000'000'000;         // for pids and tids that are words
+constexpr std::int64_t kFirstNamedId = 2'000'000'000;  // for pids and tids that are words
 
 JsonValue find(const std::vector<JsonMember>& members, std::string_view key) {
   const auto found = std::ranges::find(members, key, &JsonMember::key);
@@ -254,7 +253,7 @@ class Reader {
     event.start_ns = time(entry.ts, "ts");
     if (!event.instant) event.duration_ns = time(entry.dur, "dur");
     if (event.duration_ns < 0) event.bad_time = trace::BadTime::Reversed;
-    if (event.duration_ns > kLongestSpan) event.bad_time = trace::BadTime::Skewed;
+    if (event.duration_ns > trace::kLongestSpan) event.bad_time = trace::BadTime::Skewed;
     event.frame = frame_id(entry.sf);
     arguments_.clear();
     for (const auto& [key, value] : args) {

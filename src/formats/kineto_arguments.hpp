@@ -14,9 +14,9 @@ namespace keys {
 
 using namespace trace;
 
-inline constexpr std::tuple kGpuPlace{Key{"device", &GpuPlace::device}, Key{"context", &GpuPlace::context},
-                                      Key{"graph id", &GpuPlace::graph},
-                                      Key{"graph node id", &GpuPlace::graph_node}};
+inline constexpr std::tuple kGpuPlace{
+    Key{"device", &GpuPlace::device}, Key{"context", &GpuPlace::context}, Key{"graph id", &GpuPlace::graph},
+    Key{"graph node id", &GpuPlace::graph_node}, Key{"graph operator", &GpuPlace::graph_operator}};
 inline constexpr std::tuple kKernel{Key{"grid", &Kernel::grid}, Key{"block", &Kernel::block},
                                     Key{"registers per thread", &Kernel::registers_per_thread},
                                     Key{"shared memory", &Kernel::shared_memory_bytes}};

@@ -42,7 +42,7 @@ class TablesWriter final : public trace::Sink {
     events_.field(R"(,"pid":)", event.pid);
     events_.field(R"(,"tid":)", event.tid);
     events_.field(R"(,"start_ns":)", event.start_ns);
-    optional_field(events_, R"(,"duration_ns":)", event.duration_ns, event.bad_time == trace::BadTime::None);
+    optional_field(events_, R"(,"duration_ns":)", event.duration_ns, event.has_duration());
     optional_field(events_, R"(,"correlation":)", static_cast<std::int64_t>(event.correlation),
                    event.correlation != 0);
     optional_field(events_, R"(,"external_id":)", static_cast<std::int64_t>(event.external_id),

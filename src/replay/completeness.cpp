@@ -74,6 +74,14 @@ std::vector<std::string> Completeness::conclude(const RecordedCycle& last, const
   if (irregularities.unfinished_launches != 0)
     shortfalls_.insert(
         fmt::format("no GPU record came for {}", counted(irregularities.unfinished_launches, "kernel")));
+  if (const std::uint64_t graphs = irregularities.unfinished_graph_launches)
+    shortfalls_.insert(
+        fmt::format("no GPU record came for {} graph launch{}", graphs, graphs == 1 ? "" : "es"));
+  if (irregularities.untimed_work != 0) {
+    shortfalls_.insert(
+        fmt::format("CUPTI gave no usable time for {}, as it does when its buffers on the GPU run out",
+                    counted(irregularities.untimed_work, "GPU operation")));
+  }
   info.complete = shortfalls_.empty();
   info.dropped = dropped_;
 
@@ -106,11 +114,10 @@ std::vector<std::string> Completeness::conclude(const RecordedCycle& last, const
   detail(!waiting.empty(), "waiting", json_list(waiting, json_string));
   for (const std::string& line : waiting) lines.push_back("  " + line);
 
-  if (irregularities.bad_gpu_times != 0) {
+  if (irregularities.bad_gpu_times > irregularities.untimed_work) {
     lines.push_back(
-        fmt::format("warning: {}: CUPTI gave zero, reversed or skewed times for {}, which statistics leave "
-                    "out (largest skew {})",
-                    subject, counted(irregularities.bad_gpu_times, "record"),
+        fmt::format("warning: {}: CUPTI's times for {} are skewed or out of place (largest skew {})", subject,
+                    counted(irregularities.bad_gpu_times - irregularities.untimed_work, "record"),
                     readable_time(static_cast<double>(irregularities.largest_skew_ns))));
   }
   if (trace.stacks.overflowed())

@@ -14,7 +14,9 @@ struct Irregularities {
   std::vector<std::string> threads;  // "thread 7 was inside a > b"
   std::vector<std::string> streams;  // the oldest launch on each that never finished
   std::uint64_t unfinished_launches = 0;
+  std::uint64_t unfinished_graph_launches = 0;
   std::uint64_t bad_gpu_times = 0;
+  std::uint64_t untimed_work = 0;  // those of them that are kernels, copies or memsets with no duration
   std::int64_t largest_skew_ns = 0;
 };
 
@@ -30,6 +32,15 @@ struct TraceContext {
   std::uint64_t last_flow_id = std::uint64_t{1} << 32;  // above every correlation id
   std::string cupti{};                                  // its version and path, as JSON
   Irregularities irregularities{};
+
+  // Takes what a label says of a device or of CUPTI. Version 0.1.0 wrote these among the GPU's records.
+  void describe(const wire::Label& record, wire::Labelled what, const Definitions& definitions) {
+    const DefinitionPtr& properties = definitions.arguments(record.value);
+    if (!properties) return;
+    const ArgumentList list(properties->bytes, ArgumentList::Of::Label);
+    if (what == wire::Labelled::Device) devices[static_cast<std::uint16_t>(record.key)] = list.device();
+    if (what == wire::Labelled::Cupti) cupti = list.json();
+  }
 };
 
 struct CycleContext {

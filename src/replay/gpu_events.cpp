@@ -40,7 +40,8 @@ bool GpuEvents::read(wire::Bytes bytes) {
     if (header.kind == wire::Kind::Define) definitions_.add(header, record);
     if (header.kind == wire::Kind::GpuClock) align_clocks(wire::load<wire::GpuClock>(record));
     if (header.kind == wire::Kind::Label)
-      label(wire::load<wire::Label>(record), static_cast<wire::Labelled>(header.variant));
+      trace_.describe(wire::load<wire::Label>(record), static_cast<wire::Labelled>(header.variant),
+                      definitions_);
     const auto activity = static_cast<GpuActivity>(header.variant);
     if (header.kind == wire::Kind::GpuWork && activity <= GpuActivity::Overhead)
       on_work(wire::load<wire::GpuWork>(record), activity);
@@ -53,12 +54,13 @@ void GpuEvents::align_clocks(const wire::GpuClock& record) {
   if (!offset_ns_ || std::abs(offset_ns - *offset_ns_) > kClockStepNs) offset_ns_ = offset_ns;
 }
 
-void GpuEvents::label(const wire::Label& record, wire::Labelled what) {
-  const DefinitionPtr& properties = definitions_.arguments(record.value);
-  if (!properties) return;
-  const ArgumentList list(properties->bytes, ArgumentList::Of::Label);
-  if (what == wire::Labelled::Device) trace_.devices[static_cast<std::uint16_t>(record.key)] = list.device();
-  if (what == wire::Labelled::Cupti) trace_.cupti = list.json();
+// The work of a graph belongs to the line that made its node, where that is known.
+Site GpuEvents::site_of(const wire::GpuWork& work, const Launch& launch) const {
+  if (work.node_stack.native == 0 && work.node_stack.python == 0) return launch.site;
+  const Site node =
+      trace_.stacks.site(definitions_.get(work.node_stack.native, wire::Definition::NativeStack).get(),
+                         definitions_.get(work.node_stack.python, wire::Definition::PythonStack).get());
+  return node.source != 0 || launch.site.source == 0 ? node : launch.site;
 }
 
 // Work with no usable time is put at its launch, with no length.
@@ -137,6 +139,7 @@ void GpuEvents::write(const wire::GpuWork& work, GpuActivity activity, const Pla
   const Launch launch = cycle_.launches.all.get(index);
   const DefinitionPtr& name = definitions_.text(work.name);
   const ArgumentList& own = arguments_of(definitions_.arguments(work.arguments));
+  const Site site = site_of(work, launch);
   trace::Event event{.category = category_of(activity),
                      .bad_time = placed.bad_time,
                      .name = activity == GpuActivity::Kernel && name ? name->kernel_name() : text_of(name),
@@ -144,11 +147,14 @@ void GpuEvents::write(const wire::GpuWork& work, GpuActivity activity, const Pla
                      .duration_ns = placed.end_ns - placed.start_ns,
                      .correlation = work.correlation,
                      .external_id = launch.external_id,
-                     .frame = launch.site.frame,
-                     .source = trace_.stacks.source(launch.site.source),
+                     .frame = site.frame,
+                     .source = trace_.stacks.source(site.source),
                      .details = own.details(),
                      .arguments = own.others()};
   set_place(event, work);
+  if (const DefinitionPtr& captured_by = definitions_.text(work.node_operator))
+    details_.edit(event.details.gpu).graph_operator = text_of(captured_by);
+  if (or_empty(event.details.gpu).graph) ++graph_records_;
   if (const auto bytes = or_empty(event.details.copy).bytes; bytes && event.duration_ns > 0) {
     details_.edit(event.details.copy).gigabytes_per_second =
         static_cast<double>(*bytes) / static_cast<double>(event.duration_ns);
@@ -166,6 +172,7 @@ void GpuEvents::write(const wire::GpuWork& work, GpuActivity activity, const Pla
   trace_.sink.event(event);
 
   if (placed.bad_time != trace::BadTime::None) ++trace_.irregularities.bad_gpu_times;
+  if (occupies_stream(activity) && !event.has_duration()) ++trace_.irregularities.untimed_work;
   if (index == 0 || !occupies_stream(activity)) return;
   trace_.irregularities.largest_skew_ns =
       std::max(trace_.irregularities.largest_skew_ns, launch.start_ns - placed.start_ns);
@@ -257,6 +264,21 @@ void GpuEvents::find_unfinished_launches() {
                     count == 1 ? "1 launch" : fmt::format("{} launches", count),
                     name.empty() ? "a kernel" : name, source.empty() ? "" : " at ", source));
   }
+}
+
+// CUPTI may give a graph's work the id of another launch, so a launch with no record is not yet a loss.
+void GpuEvents::find_unfinished_graphs() {
+  Launches& launches = cycle_.launches;
+  std::uint64_t expected = 0;
+  std::uint64_t without_record = 0;
+  for (LaunchIndex index = 1; index <= launches.count; ++index) {
+    const Launch launch = launches.all.get(index);
+    if (launch.work != wire::Work::Graph || launch.has_failed || launch.start_ns < cycle_.window_start_ns)
+      continue;
+    expected += std::max<std::uint32_t>(launch.graph_records, 1);
+    without_record += launch.has_record ? 0 : 1;
+  }
+  if (graph_records_ < expected) trace_.irregularities.unfinished_graph_launches += without_record;
 }
 
 }  // namespace kerntap::replay

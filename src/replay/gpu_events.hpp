@@ -22,6 +22,7 @@ class GpuEvents {
   void project_ranges();
   // After both.
   void find_unfinished_launches();
+  void find_unfinished_graphs();
 
  private:
   struct Placed {
@@ -38,7 +39,7 @@ class GpuEvents {
   using StreamKey = std::pair<std::uint16_t, std::uint32_t>;
 
   void align_clocks(const wire::GpuClock& record);
-  void label(const wire::Label& record, wire::Labelled what);
+  [[nodiscard]] Site site_of(const wire::GpuWork& work, const Launch& launch) const;
   [[nodiscard]] Placed place(const wire::GpuWork& work, const std::optional<Launch>& launch) const;
   void on_work(const wire::GpuWork& work, wire::GpuActivity activity);
   void measure(const wire::GpuWork& work, const Placed& placed, LaunchIndex index);
@@ -55,6 +56,7 @@ class GpuEvents {
   std::map<StreamKey, Stream> streams_;
   std::map<std::int64_t, std::uint16_t> device_of_context_;
   std::map<std::uint64_t, std::optional<std::uint32_t>> stream_of_handle_;  // empty if it named several
+  std::uint64_t graph_records_ = 0;
   trace::DetailStore details_;
   std::vector<trace::Argument> arguments_;
 };

@@ -274,6 +274,7 @@ void HostEvents::correlate(Thread& thread, const wire::Correlate& record, wire::
   Launch& launch = launches.all.edit(thread.last_launch);
   launch.stream_handle = record.stream_handle;
   launch.work = std::max(launch.work, work);
+  launch.graph_records = record.graph_records;
   if (kernel_name != 0) launch.kernel_name = kernel_name;
 }
 
@@ -318,6 +319,7 @@ void HostEvents::label(Thread& thread, const wire::Label& record, wire::Labelled
   if (what == wire::Labelled::Thread)
     trace_.rows.name_thread({trace_.pid, static_cast<std::uint32_t>(record.key)}, name, true);
   if (what == wire::Labelled::Stream) cycle_.stream_names[record.key] = name;
+  trace_.describe(record, what, thread.definitions);
 }
 
 void HostEvents::write_memory(Thread& thread, const wire::Memory& record, std::int64_t device_type) {

@@ -17,7 +17,8 @@ struct Launch {
   SpillTexts::Key collective = 0;   // the arguments of the collective that it is part of
   Site site;
   std::uint32_t tid = 0;
-  LaunchIndex previous = 0;  // on the same thread
+  LaunchIndex previous = 0;         // on the same thread
+  std::uint32_t graph_records = 0;  // how many to expect of a graph; 0 if that is not known
   wire::Work work = wire::Work::Possible;
   bool has_failed = false;
 

@@ -39,6 +39,7 @@ class Replayer {
       if (pass == GpuEvents::Pass::Measure) gpu.project_ranges();
     }
     gpu.find_unfinished_launches();
+    gpu.find_unfinished_graphs();
     return is_whole_;
   }
 

@@ -25,6 +25,7 @@ struct GpuPlace {
   Integer context{};
   Integer graph{};
   Integer graph_node{};
+  Text graph_operator{};  // the one that was running when the node was captured
 };
 
 struct Kernel {

@@ -36,8 +36,11 @@ constexpr bool is_on_gpu(Category category) { return category <= Category::GpuRa
 // The kinds of row beside a thread's or a stream's own, for spans that do not nest in it.
 enum class Side : std::uint8_t { Ranges, Steps, Overlapping, Syncs, Overhead };
 
-// Why an event's times cannot be trusted. Such an event is counted, but kept out of time statistics.
+// Why an event's times cannot be trusted. A skewed event starts before its launch, but its duration holds.
 enum class BadTime : std::uint8_t { None, Zero, Reversed, Skewed };
+
+// No real event lasts this long, which is 52 days.
+constexpr std::int64_t kLongestSpan = std::int64_t{1} << 52;
 
 using FrameId = std::uint32_t;  // 0: none
 
@@ -64,6 +67,10 @@ struct Event {
   std::string_view other_category{};      // the file's own word, for Category::Other
 
   [[nodiscard]] std::int64_t end_ns() const { return start_ns + duration_ns; }
+  // An event without one is counted, but kept out of time statistics.
+  [[nodiscard]] bool has_duration() const {
+    return bad_time == BadTime::None || (bad_time == BadTime::Skewed && duration_ns <= kLongestSpan);
+  }
 };
 
 // A quantity's value from this time on, such as the bytes allocated on a device.

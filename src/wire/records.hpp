@@ -135,6 +135,7 @@ enum class Work : std::uint8_t {
   Possible,  // the call may or may not give the GPU something to do
   Kernel,    // a GPU record must follow if the call succeeds
   Captured,  // the same, unless the launch went into a graph: a stream capture was under way
+  Graph,     // a graph's records must follow if the call succeeds
 };
 
 // Variant: Work. Gives CUPTI's id to the stream's open CUDA call.
@@ -143,7 +144,8 @@ struct Correlate {
   std::uint32_t correlation = 0;
   std::uint64_t stream_handle = 0;
   Id kernel_name = 0;
-  std::uint16_t reserved[3]{};
+  std::uint16_t reserved = 0;
+  std::uint32_t graph_records = 0;  // how many a graph gives; 0 if that is not known
 };
 
 enum class Pass : std::uint8_t { Forward, Backward };
@@ -211,7 +213,9 @@ struct GpuWork {
   std::uint16_t device = 0;
   Id name = 0;
   Id arguments = 0;
-  std::uint16_t reserved[3]{};
+  // Where the node was made, for the work of a graph.
+  Stack node_stack{};
+  Id node_operator = 0;
 };
 
 // One moment on both clocks.

@@ -154,8 +154,9 @@ def graphs(rig):
         )
         equal(len(trace.of("gpu_memset")), 100, "memsets")
         equal(set(Counter(call["ts"] for call, _ in launches(trace)).values()), {4}, "nodes per launch")
-        for work in gpu_work(trace):
-            leads_to(work, source_of(rig, "examples/graphs.cu", "CHECK(cudaGraphLaunch"))
+        for kernel in trace.of("kernel"):
+            leads_to(kernel, source_of(rig, "examples/graphs.cu", kernel["name"].replace("(float*)", "<<<")))
+        leads_to(trace.of("gpu_memset")[0], source_of(rig, "examples/graphs.cu", "cudaMemsetAsync("))
 
 
 def driver_api(rig):

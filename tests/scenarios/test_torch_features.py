@@ -1,9 +1,10 @@
 """What kerntap records of a PyTorch script beyond torch.profiler's operators."""
 
 import json
+from pathlib import Path
 
 import pytest
-from harness import PROGRAMS, execute, profile
+from harness import BUILT_PROGRAMS, PROGRAMS, execute, profile
 from pytorch import PYTHON, encloses
 
 pytestmark = pytest.mark.xdist_group("torch_features")
@@ -162,3 +163,11 @@ def test_a_fork_beside_an_allocating_thread_does_not_hang_with_memory_events(tmp
     run = profile(tmp_path, "--memory", "--stacks", "none", PYTHON, PROGRAMS / "torch_forks.py")
     children = run.traces("cycle-*/workers/*.json.gz")
     assert [len(child.of("cpu_instant_event", "[memory]")) for child in children] == [2] * 20
+
+
+def test_a_libtorch_that_is_loaded_late_and_without_python(out):
+    where = execute(PYTHON, "-c", "import importlib.util as u; print(u.find_spec('torch').origin)").stdout
+    libtorch = Path(where.strip()).parent / "lib" / "libtorch_cpu.so"
+    run = profile(out, BUILT_PROGRAMS / "late_libtorch", libtorch)
+    assert run.trace().counts("cpu_op")["aten::zero_"] == 5
+    assert "warning" not in run.stderr

@@ -206,5 +206,11 @@ TEST_CASE("CUPTI is taken from the first place that suits the driver", "[locate]
   CHECK(find_cupti(script, "580.65.06").reason == "CUDA 13, from the program's Python environment");
   CHECK(find_cupti(script, "570.86.15").path == toolkit);
   const ScopedVariable path("LD_LIBRARY_PATH", "/no/such::" + scratch.path("own"));
+  CHECK(find_cupti("", "").path == own);
+  CHECK(find_cupti(script, "").path == wheel);
+  const ScopedVariable active("VIRTUAL_ENV", scratch.path("venv"));
+  CHECK(find_cupti("/bin/sh", "").path == wheel);
+  CHECK(find_cupti("/bin/true", "").path == own);
+  scratch.write("own/libcuda.so.1", "");
   CHECK(find_cupti(script, "").path == own);
 }

@@ -39,7 +39,7 @@ void Overview::Table::add(const trace::Event& event) {
   if (latest == nullptr || latest->name != event.name) latest = &row_for(event.name);
   Row& row = *latest;
   ++row.count;
-  if (event.bad_time != trace::BadTime::None) return;
+  if (!event.has_duration()) return;
   ++row.timed;
   row.total_ns += event.duration_ns;
 }

@@ -140,6 +140,12 @@ std::vector<std::string> Summary::warnings() const {
   }
   if (untimed != 0)
     warnings.push_back(counted(untimed, "event") + " with impossible times: counted, but not timed");
+  std::uint64_t skewed = 0;
+  for (const TraceSummary& trace : traces) skewed += trace.usage.skewed_work;
+  if (skewed != 0) {
+    warnings.push_back("GPU work seems to start before its launch " + counted(skewed, "time") +
+                       ": its duration counts, but its place and the idle time around it are uncertain");
+  }
   const auto reason =
       std::ranges::find_if(traces, [](const TraceSummary& trace) { return !trace.info.gpu.empty(); });
   if (!totals.has_gpu_work() && reason != traces.end() && reason->info.gpu != "traced") {

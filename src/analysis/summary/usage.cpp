@@ -39,7 +39,8 @@ void UsageVisitor::gpu(const GpuWork& work) {
   advance(work.start);
   const Class kind = !is_kernel ? Copy : timeline_.meaning(work.name).communication ? Communication : Compute;
   active_until_[kind] = std::max(active_until_[kind], work.end());
-  if (work.launch.correlation != 0) {
+  if (work.skewed) ++usage_.skewed_work;
+  if (work.launch.correlation != 0 && !work.skewed) {
     usage_.launch_delay.add(std::max<std::int64_t>(work.start - work.launch.end, 0), true);
   }
   add_to_stream(work);

@@ -35,6 +35,7 @@ struct Usage {
   std::int64_t copy_ns = 0;
   std::int64_t exposed_communication_ns = 0;
   Stats launch_delay;
+  std::uint64_t skewed_work = 0;
   std::vector<StreamUsage> streams;
   std::vector<StepUsage> steps;
 

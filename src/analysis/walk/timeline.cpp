@@ -54,7 +54,7 @@ TextId Timeline::name_id(std::string_view name) {
 }
 
 void Timeline::event(const trace::Event& event) {
-  const bool timed = event.bad_time == trace::BadTime::None;
+  const bool timed = event.has_duration();
   const std::int64_t duration = timed ? event.duration_ns : 0;
   switch (event.category) {
     case Category::Kernel:
@@ -88,7 +88,7 @@ void Timeline::add_host(const trace::Event& event, std::int64_t duration) {
                 .frame = event.frame,
                 .row = rows_.index({event.pid, event.tid}),
                 .category = event.category,
-                .timed = event.bad_time == trace::BadTime::None};
+                .timed = event.has_duration()};
   const trace::Origin& origin = or_empty(event.details.origin);
   if (meanings_[span.name].compiled_region) {
     span.detail = texts_.id(origin.compiled_function.value_or(""));
@@ -115,7 +115,8 @@ void Timeline::add_gpu(const trace::Event& event, std::int64_t duration) {
                .source = texts_.id(event.source),
                .stream = streams_.index({event.pid, event.stream.value_or(event.tid)}),
                .category = event.category,
-               .timed = event.bad_time == trace::BadTime::None,
+               .timed = event.has_duration(),
+               .skewed = event.bad_time == trace::BadTime::Skewed,
                .launch = {.correlation = event.correlation, .frame = event.frame}};
   if (event.category != Category::Kernel) {
     work.bytes = or_empty(event.details.copy).bytes.value_or(0);
@@ -124,6 +125,7 @@ void Timeline::add_gpu(const trace::Event& event, std::int64_t duration) {
     work.group =
         texts_.id(std::string(collective.group_name.value_or("")) += collective.group_ranks.value_or(""));
   }
+  if (!work.timed) ++untimed_gpu_work_;
   gpu_.add({work});
 }
 
@@ -155,6 +157,11 @@ std::pair<std::int64_t, std::int64_t> Timeline::thread_of(std::uint32_t row) con
 
 void Timeline::end(const trace::TraceInfo& info) {
   info_ = info;
+  // Version 0.1.0 called such a trace complete.
+  if (info_.own && info_.complete && untimed_gpu_work_ != 0) {
+    info_.complete = false;
+    info_.details.push_back({"incomplete_because", R"(["some GPU work has no usable time"])"});
+  }
   std::ranges::sort(steps_, {}, &StepSpan::start);
   if (!step_name_) return;
   for (std::int64_t number = 0; StepSpan& step : steps_) step.number = number++;

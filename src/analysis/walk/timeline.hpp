@@ -110,6 +110,7 @@ struct GpuWork {
   std::uint32_t stream = 0;  // an index into streams()
   trace::Category category = trace::Category::Kernel;
   bool timed = true;
+  bool skewed = false;  // it seems to start before its launch
   Launch launch{};
 
   [[nodiscard]] std::int64_t end() const { return start + duration; }
@@ -201,6 +202,7 @@ class Timeline final : public trace::Sink {
   std::optional<std::string> step_name_;
   bool keep_shapes_;
   trace::TraceInfo info_;
+  std::uint64_t untimed_gpu_work_ = 0;
   Interner texts_;
   std::vector<Meaning> meanings_;
   std::vector<bool> understood_;

@@ -121,7 +121,7 @@ wire::Area* join(std::uint32_t forked_from, wire::Welcome& welcome) {
 void report_unused() {
   const char* session = launch_context().session.data();
   if (std::strtol(session, nullptr, 10) != getppid()) return;
-  const Unnoticed unnoticed;
+  const SystemCallGuard system_calls;
   const int socket = wire::Address(session).connect(1);
   if (socket < 0) return;
   const wire::Hello hello{.request = wire::Request::Unused};

@@ -1,5 +1,6 @@
 #include "interpose/core/cycles.hpp"
 
+#include <algorithm>
 #include <mutex>
 #include <new>
 #include <utility>
@@ -56,6 +57,8 @@ struct Machine {
   std::int64_t rotates_ns = kNever;
   Needs needs;
   bool needs_announced = false;
+  bool segment_is_due = false;  // the cycle is open, and its segment waits for a source to get ready
+  std::uint32_t graph_captures = 0;
 
   // Read by hooks without the lock.
   std::atomic<std::uint64_t> content{0};
@@ -64,22 +67,6 @@ struct Machine {
   std::atomic<std::uint64_t> step_hash{0};
 };
 constinit Machine machine;
-
-constinit std::array<Source*, 8> sources{};
-constinit std::size_t source_count = 0;
-
-// Holds the machine's lock, if the session is up and the process is not ending.
-class Turn {
- public:
-  Turn() {
-    if (session::start()) lock_ = std::unique_lock(machine.mutex);
-  }
-  explicit operator bool() const { return lock_.owns_lock() && !machine.ended; }
-
- private:
-  Unnoticed unnoticed_;
-  std::unique_lock<std::mutex> lock_;
-};
 
 const wire::Settings& settings() { return session::settings(); }
 wire::Ticks now() { return wire::read_ticks(session::pool().use_counter); }
@@ -103,16 +90,25 @@ void update_sources(bool recording) {
       .content = content(),
       .range_names = machine.range_hash != 0 || machine.step_hash != 0,
       .optimizer_steps = machine.step_hash == 0 && (recording || counts_steps() || on_demand),
+      .graph_capture = machine.graph_captures != 0,
   };
   if (std::exchange(machine.needs_announced, true) && needs == machine.needs) return;
   machine.needs = needs;
-  for (Source* source : std::span(sources).first(source_count)) source->update(needs);
+  for (Source* source : all_sources()) source->update(needs);
 }
 
-// Each turn ends with this, so that a cycle that follows another at once keeps the hooks in place.
+// Each change ends with this, so that a cycle that follows another at once keeps the hooks in place.
 void settle() {
   update_sources(is_open() || machine.warming_up);
   session::area().open_cycle.store(is_open() ? machine.cycle : 0);
+}
+
+bool sources_are_ready() { return std::ranges::all_of(all_sources(), &Source::is_ready); }
+
+void open_segment() {
+  machine.segment_is_due = false;
+  machine.cycle_began = now();
+  if (!segments::open(machine.cycle, machine.opener == Opener::Start)) machine.opener = Opener::None;
 }
 
 void open(Opener opener, std::uint32_t cycle, const wire::Content& content) {
@@ -124,14 +120,17 @@ void open(Opener opener, std::uint32_t cycle, const wire::Content& content) {
   update_sources(true);
   machine.cycle = cycle;
   if (opener != Opener::Parent) machine.own_cycle = cycle;
-  machine.cycle_began = now();
   machine.began_in_mid_step = opener == Opener::Parent || (opener == Opener::Window && !counts_steps());
-  if (segments::open(cycle, opener == Opener::Start)) machine.opener = opener;
+  machine.opener = opener;
+  machine.segment_is_due = true;
+  if (sources_are_ready()) open_segment();
 }
 
 void open_next(Opener opener) { open(opener, machine.own_cycle + 1, settings().content); }
 
 wire::Epoch close(EndReason reason) {
+  if (machine.segment_is_due) open_segment();
+  if (!is_open()) return 0;
   if (machine.opener.exchange(Opener::None) == Opener::WholeRun && reason == EndReason::Discarded)
     machine.cycle = machine.own_cycle = 0;
   return segments::close(reason);
@@ -213,7 +212,7 @@ void arm(const wire::Command& command, bool at_start) {
 }
 
 void rotate(EndReason reason) {
-  if (machine.opener != Opener::Flight) return;
+  if (machine.opener != Opener::Flight || machine.segment_is_due) return;
   segments::open(0, false, reason);
   machine.rotates_ns =
       wire::clock_ns() + std::max(settings().flight.keep_last_ns / kSegmentsPerWindow, kShortestSegmentNs);
@@ -242,15 +241,56 @@ void record_step(wire::Ticks ended) {
   }
 }
 
+// Holds the cycle lock, if the session is up and the process is not ending. CUPTI's callbacks take that lock,
+// so it is let go before a source gets ready, which calls CUPTI.
+class MachineLock {
+ public:
+  MachineLock() {
+    if (session::start()) lock_ = std::unique_lock(machine.mutex);
+  }
+  MachineLock(const MachineLock&) = delete;
+  MachineLock& operator=(const MachineLock&) = delete;
+
+  ~MachineLock() {
+    if (!*this) return;
+    if (!sources_are_ready()) {
+      lock_.unlock();
+      for (Source* source : all_sources()) source->get_ready();
+      lock_.lock();
+    }
+    // If a source is still not ready, another thread is busy with it. The service thread then comes here.
+    if (!machine.segment_is_due || !sources_are_ready()) return;
+    const bool is_window = machine.opener == Opener::Window;
+    open_segment();
+    if (is_window && !is_open()) end_window(EndReason::Cancelled);
+    settle();
+  }
+
+  explicit operator bool() const { return lock_.owns_lock() && !machine.ended; }
+
+ private:
+  SystemCallGuard guard_;
+  std::unique_lock<std::mutex> lock_;
+};
+
 }  // namespace
 
-void add_source(Source& source) {
-  const Turn turn;
-  const auto known = std::span(sources).first(source_count);
-  const bool is_new = std::ranges::find(known, &source) == known.end();
-  if (!turn || (is_new && source_count == sources.size())) return;
-  if (is_new) sources[source_count++] = &source;
-  source.update(machine.needs);
+void refresh(Source& source) {
+  if (const MachineLock lock; lock) source.update(machine.needs);
+}
+
+void graph_capture_began() {
+  const MachineLock lock;
+  if (!lock) return;
+  ++machine.graph_captures;
+  settle();
+}
+
+void graph_capture_ended() {
+  const MachineLock lock;
+  if (!lock || machine.graph_captures == 0) return;
+  --machine.graph_captures;
+  settle();
 }
 
 wire::Content content() {
@@ -264,8 +304,8 @@ std::uint32_t starter_tid() { return machine.starter; }
 bool in_started_cycle() { return machine.opener == Opener::Start; }
 
 void start_called() {
-  const Turn turn;
-  if (!turn || !settings().obeys_start_calls()) return;
+  const MachineLock lock;
+  if (!lock || !settings().obeys_start_calls()) return;
   if (machine.opener == Opener::Start) {
     return session::note("cudaProfilerStart inside a cycle and cudaProfilerStop outside one change nothing");
   }
@@ -279,8 +319,8 @@ void start_called() {
 void stop_called() {
   wire::Epoch closed = 0;
   {
-    const Turn turn;
-    if (!turn || !settings().obeys_start_calls()) return;
+    const MachineLock lock;
+    if (!lock || !settings().obeys_start_calls()) return;
     if (machine.opener == Opener::Parent) take_over(Opener::Start);
     if (machine.opener != Opener::Start) {
       if (settings().max_cycles != 0 && machine.own_cycle >= settings().max_cycles && machine.drives_itself)
@@ -291,8 +331,8 @@ void stop_called() {
     closed = close(EndReason::Stop);
     settle();
   }
-  const Unnoticed unnoticed;
-  segments::flush_at_stop();
+  const SystemCallGuard system_calls;
+  segments::flush();
   // A scheduler may kill the whole job, collector included, as soon as this returns.
   wire::Area& area = session::area();
   area.store_wanted.store(closed);
@@ -310,8 +350,8 @@ std::uint8_t duties_of(std::string_view name) {
 
 void range_opening(std::uint8_t duties) {
   if ((duties & kBoundsCycle) == 0) return;
-  const Turn turn;
-  if (!turn) return;
+  const MachineLock lock;
+  if (!lock) return;
   take_over(Opener::Range);
   if (machine.ranges_open++ == 0 && !is_open()) open_next(Opener::Range);
   settle();
@@ -320,15 +360,15 @@ void range_opening(std::uint8_t duties) {
 void range_closed(std::uint8_t duties) {
   if ((duties & kEndsStep) != 0) step_ended();
   if ((duties & kBoundsCycle) == 0) return;
-  const Turn turn;
-  if (!turn || machine.ranges_open == 0) return;
+  const MachineLock lock;
+  if (!lock || machine.ranges_open == 0) return;
   if (--machine.ranges_open == 0 && machine.opener == Opener::Range) close(EndReason::Range);
   settle();
 }
 
 void step_ended() {
-  const Turn turn;
-  if (!turn) return;
+  const MachineLock lock;
+  if (!lock) return;
   const wire::Ticks ended = now();
   record_step(ended);
   const double slow_factor = settings().flight.slow_step_factor;
@@ -388,15 +428,15 @@ void end_process(EndReason reason) {
 }
 
 void obey(const wire::Command& command) {
-  const Turn turn;
-  if (!turn) return;
+  const MachineLock lock;
+  if (!lock) return;
   carry_out(command, false);
   settle();
 }
 
 std::int64_t run_timers() {
-  const Turn turn;
-  if (!turn) return kNever;
+  const MachineLock lock;
+  if (!lock) return kNever;
   apply_window(false);
   if (wire::clock_ns() >= machine.rotates_ns) rotate(EndReason::Rotated);
   settle();
@@ -408,7 +448,7 @@ std::int64_t run_timers() {
 void after_fork() {
   new (&machine) Machine;
   segments::after_fork();
-  for (Source* source : std::span(sources).first(source_count)) source->after_fork();
+  for (Source* source : all_sources()) source->after_fork();
 }
 
 }  // namespace kerntap::interpose::cycles

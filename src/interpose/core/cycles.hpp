@@ -5,36 +5,17 @@
 #include <cstdint>
 #include <string_view>
 
+#include "interpose/core/source.hpp"
 #include "wire/greeting.hpp"
 
 namespace kerntap::interpose::cycles {
 
-// What the hooks of a source must deliver.
-struct Needs {
-  bool recording = false;
-  wire::Content content;         // meaningful while recording
-  bool range_names = false;      // call `duties_of` for every range, outside cycles too
-  bool optimizer_steps = false;  // call `step_ended` at each optimizer step, outside cycles too
+// Tells a source the needs again, when it has new means of meeting them. Starts the session.
+void refresh(Source& source);
 
-  bool operator==(const Needs&) const = default;
-};
-
-// A producer of events that has hooks to install and remove. Sources are never destroyed.
-class Source {
- public:
-  // Called when the needs change: before a cycle opens, and after it closes. It runs on any thread, under
-  // the state machine's lock, so it must not call into `cycles` or wait for a thread that may.
-  virtual void update(const Needs& needs) = 0;
-  // In a forked child, before anything else. The child's session starts at its first event, with `update`.
-  virtual void after_fork() {}
-
- protected:
-  ~Source() = default;
-};
-
-// Starts the session, and calls `source.update` at once unless kerntap has stepped aside. Add a source again
-// when it has new means of meeting the needs.
-void add_source(Source& source);
+// A CUDA graph capture has begun or ended.
+void graph_capture_began();
+void graph_capture_ended();
 
 // What the open or the last cycle records. Cheap.
 wire::Content content();

@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "interpose/core/session.hpp"
+#include "interpose/core/source.hpp"
 #include "interpose/host/manners.hpp"
-#include "interpose/sources/cuda/cupti/activity.hpp"
-#include "interpose/writer/labels.hpp"
+#include "interpose/writer/facts.hpp"
 #include "interpose/writer/recorder.hpp"
 #include "wire/doorbell.hpp"
 
@@ -27,7 +27,8 @@ constexpr std::int64_t kDumpDeadlineNs = kSecond;
 
 struct Draining {
   std::int64_t closed_ns = 0;
-  std::optional<std::uint64_t> last_buffer;  // the newest buffer that may hold its records
+  std::optional<std::uint64_t> delivery_mark;
+  bool waits = true;  // for late records
 };
 
 // Segments from `oldest` up to `newest` are unsealed, and are sealed in that order.
@@ -36,6 +37,7 @@ struct State {
   std::atomic<wire::Epoch> oldest{wire::kFirstEpoch};
   std::atomic<wire::Epoch> newest{wire::kFirstEpoch - 1};
   std::atomic<bool> is_open{false};
+  std::atomic<std::uint32_t> standing_losses{0};
   bool slots_ran_out = false;
   std::int64_t flushed_ns = 0;
   std::int64_t dump_deadline_ns = kNever;
@@ -60,14 +62,13 @@ void end_segment(wire::Epoch epoch, wire::EndReason reason, wire::Ticks ticks) {
   info(epoch).end_ticks = ticks;
   info(epoch).state.store(wire::SegmentState::Draining);
   const std::int64_t closed_ns = wire::clock_ns();
-  state.draining[epoch % wire::kSegmentSlots] = {closed_ns, std::nullopt};
-  // A flight recorder's late GPU records go to its next segment, so this one need wait for none.
-  if (reason == wire::EndReason::Rotated) state.draining[epoch % wire::kSegmentSlots].last_buffer = 0;
+  // A flight recorder's late records go to its next segment, so this one need wait for none.
+  state.draining[epoch % wire::kSegmentSlots] = {closed_ns, std::nullopt, reason != wire::EndReason::Rotated};
   if (reason == wire::EndReason::Dump || reason == wire::EndReason::Stall ||
       reason == wire::EndReason::SlowStep) {
     state.dump_deadline_ns = std::min(state.dump_deadline_ns, closed_ns + kDumpDeadlineNs);
   }
-  if (cupti::is_collecting()) {
+  if (late_records() != nullptr) {
     wire::ring_doorbell(session::area());
   } else {
     seal_closed();
@@ -87,17 +88,18 @@ wire::Epoch newest_complete() {
 }
 
 // Flushes, and seals what is all in. Returns the newest segment that has waited too long, or 0.
-wire::Epoch flush_and_seal(std::int64_t flush_began_ns) {
+wire::Epoch flush_and_seal(LateRecords& late, std::int64_t flush_began_ns) {
   const wire::Epoch complete = newest_complete();
-  const bool has_flushed = cupti::flush(cupti::Flush::Finished);
+  const bool has_flushed = late.flush(LateRecords::Flush::Finished);
   const std::lock_guard lock(state.mutex);
   for (wire::Epoch epoch = state.oldest; has_flushed && epoch <= complete; ++epoch) {
     Draining& segment = state.draining[epoch % wire::kSegmentSlots];
-    if (!segment.last_buffer) segment.last_buffer = cupti::newest_buffer();
+    if (!segment.delivery_mark) segment.delivery_mark = late.delivery_mark();
   }
   while (any_draining()) {
     const Draining& segment = state.draining[state.oldest % wire::kSegmentSlots];
-    if (!segment.last_buffer || !cupti::buffers_are_back(*segment.last_buffer)) {
+    if (segment.waits &&
+        !(segment.delivery_mark && late.has_delivered(state.oldest, *segment.delivery_mark))) {
       const std::int64_t patience = state.is_open ? kBusyDrainDeadlineNs : kDrainDeadlineNs;
       return flush_began_ns > std::min(segment.closed_ns + patience, state.dump_deadline_ns) ? newest_closed()
                                                                                              : 0;
@@ -128,26 +130,28 @@ bool open(std::uint32_t cycle, bool requested, wire::EndReason reason) {
     segment.begin_ticks = now();
     segment.end_ticks = 0;
     segment.dropped.store(0);
-    segment.losses.store(cupti::standing_losses());
+    segment.losses.store(0);
     segment.state.store(wire::SegmentState::Recording);
     state.newest = epoch;
-    gate.epoch.store(epoch, std::memory_order_release);
+    segment.losses.fetch_or(state.standing_losses);
+    active_segment.epoch.store(epoch, std::memory_order_release);
     if (state.is_open.exchange(true)) end_segment(epoch - 1, reason, now());
   }
-  labels::repeat();
+  facts::repeat(epoch);
   return true;
 }
 
 wire::Epoch close(wire::EndReason reason) {
   const std::lock_guard lock(state.mutex);
-  gate.epoch.store(kIdle, std::memory_order_release);
+  active_segment.epoch.store(kIdle, std::memory_order_release);
   state.is_open = false;
   end_segment(state.newest, reason, now());
   return state.newest;
 }
 
 std::int64_t drain() {
-  if (!cupti::is_collecting()) return kNever;
+  LateRecords* late = late_records();
+  if (late == nullptr) return kNever;
   const auto next_flush = [] {
     return state.flushed_ns + (any_draining() ? kDrainPeriodNs : kFlushPeriodNs);
   };
@@ -155,18 +159,19 @@ std::int64_t drain() {
   if (began_ns < next_flush()) return next_flush();
   state.flushed_ns = began_ns;
 
-  if (const wire::Epoch overdue = flush_and_seal(began_ns); overdue != 0) {
-    cupti::flush(cupti::Flush::Forced);
+  if (const wire::Epoch overdue = flush_and_seal(*late, began_ns); overdue != 0) {
+    late->flush(LateRecords::Flush::Forced);
     const std::lock_guard lock(state.mutex);
     while (state.oldest <= overdue) seal_oldest();
     state.dump_deadline_ns = kNever;
   }
-  cupti::rest_if_unneeded();
+  late->rest_if_unneeded();
   return next_flush();
 }
 
-void flush_at_stop() {
-  if (cupti::is_collecting()) flush_and_seal(wire::clock_ns());
+void flush() {
+  const SystemCallGuard system_calls;
+  if (LateRecords* late = late_records()) flush_and_seal(*late, wire::clock_ns());
 }
 
 void seal_all() {
@@ -176,18 +181,18 @@ void seal_all() {
 
 wire::Epoch newest_unsealed() {
   const wire::Epoch newest = state.newest;
-  return takes_gpu_records(newest) ? newest : 0;
+  return is_unsealed(newest) ? newest : 0;
 }
 
 wire::Epoch oldest_unsealed() {
   const wire::Epoch oldest = state.oldest;
-  return takes_gpu_records(oldest) ? oldest : 0;
+  return is_unsealed(oldest) ? oldest : 0;
 }
 
-bool takes_gpu_records(wire::Epoch epoch) { return epoch >= state.oldest && epoch <= state.newest; }
+bool is_unsealed(wire::Epoch epoch) { return epoch >= state.oldest && epoch <= state.newest; }
 
 wire::Epoch open_at(wire::Ticks ticks) {
-  for (wire::Epoch epoch = state.newest; takes_gpu_records(epoch); --epoch) {
+  for (wire::Epoch epoch = state.newest; is_unsealed(epoch); --epoch) {
     const wire::SegmentInfo& segment = info(epoch);
     if (ticks < segment.begin_ticks) continue;
     return segment.state.load() == wire::SegmentState::Recording || ticks <= segment.end_ticks ? epoch : 0;
@@ -196,7 +201,12 @@ wire::Epoch open_at(wire::Ticks ticks) {
 }
 
 void mark_unsealed(wire::Loss loss) {
-  for (wire::Epoch epoch = state.newest; takes_gpu_records(epoch); --epoch) info(epoch).losses.fetch_or(loss);
+  for (wire::Epoch epoch = state.newest; is_unsealed(epoch); --epoch) info(epoch).losses.fetch_or(loss);
+}
+
+void mark_from_now_on(wire::Loss loss) {
+  state.standing_losses |= loss;
+  mark_unsealed(loss);
 }
 
 void after_fork() { new (&state) State; }

@@ -1,4 +1,4 @@
-// Moves segments through their states, and the gate with them. `cycles` decides when.
+// Moves segments through their states, and `active_segment` with them. `cycles` decides when.
 #pragma once
 
 #include <cstdint>
@@ -16,21 +16,23 @@ bool open(std::uint32_t cycle, bool requested, wire::EndReason reason = {});
 // Returns the segment that was open.
 wire::Epoch close(wire::EndReason reason);
 
-// The service thread's share: flushes CUPTI, and seals the segments whose GPU records are all in. Returns
+// The service thread's share: flushes late records, and seals the segments that have all of theirs. Returns
 // when to call it again.
 std::int64_t drain();
-// One such flush, so that a cycle whose work has finished is whole when the stop returns.
-void flush_at_stop();
-// For when no more GPU records can come.
+// One such flush, so that a cycle whose work has finished is whole when a stop returns.
+void flush();
+// For when no more late records can come.
 void seal_all();
 
-// The open segment, or else the newest that still takes GPU records; 0 if there is none.
+// The open segment, or else the newest that still takes late records; 0 if there is none.
 wire::Epoch newest_unsealed();
 wire::Epoch oldest_unsealed();
-bool takes_gpu_records(wire::Epoch epoch);
+bool is_unsealed(wire::Epoch epoch);
 // The unsealed segment that was open at `ticks`, or 0.
 wire::Epoch open_at(wire::Ticks ticks);
 void mark_unsealed(wire::Loss loss);
+// The same, and every later segment too.
+void mark_from_now_on(wire::Loss loss);
 
 void after_fork();
 

@@ -9,7 +9,6 @@
 #include "interpose/core/segments.hpp"
 #include "interpose/core/session.hpp"
 #include "interpose/host/manners.hpp"
-#include "interpose/sources/cuda/cupti/activity.hpp"
 #include "wire/doorbell.hpp"
 
 namespace kerntap::interpose::service_thread {
@@ -46,7 +45,7 @@ void* serve(void* /*unused*/) {
     const std::uint32_t rings = area.doorbell.load();
     take_command(area);
     if (exit_flush_wanted) {
-      cupti::finish(kExitFlushNs / 2);
+      if (LateRecords* late = late_records()) late->finish(kExitFlushNs / 2);
       exit_flush_wanted = false;
     }
     const std::int64_t next_timer = cycles::run_timers();
@@ -65,7 +64,7 @@ void start() {
 }
 
 void flush_for_exit() {
-  if (!started || !cupti::is_collecting()) return;
+  if (!started || late_records() == nullptr) return;
   exit_flush_wanted = true;
   wire::ring_doorbell(session::area());
   wait_for(kExitFlushNs, [] { return !exit_flush_wanted; });

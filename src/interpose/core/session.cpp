@@ -11,11 +11,8 @@
 #include "interpose/host/launch_context.hpp"
 #include "interpose/host/loader.hpp"
 #include "interpose/host/manners.hpp"
-#include "interpose/sources/cuda/cupti/activity.hpp"
-#include "interpose/sources/python/interpreter.hpp"
-#include "interpose/sources/torch/attachment.hpp"
 #include "interpose/stacks/fork_guard.hpp"
-#include "interpose/writer/labels.hpp"
+#include "interpose/writer/facts.hpp"
 #include "interpose/writer/recorder.hpp"
 #include "wire/job.hpp"
 
@@ -39,8 +36,8 @@ bool is_ours() { return state.pool.area != nullptr && state.pid == getpid(); }
 
 // Nothing inherited is destroyed or unlocked: its owners do not exist here.
 void after_fork() {
-  const Unnoticed unnoticed;
-  gate.epoch.store(kNotStarted);
+  const SystemCallGuard system_calls;
+  active_segment.epoch.store(kNotStarted);
   if (state.pool.area != nullptr) {
     // Replaced rather than unmapped, in case the fork came from a signal handler in the middle of a record.
     [[maybe_unused]] void* same = mmap(state.pool.area, sizeof(wire::Area), PROT_READ | PROT_WRITE,
@@ -52,14 +49,14 @@ void after_fork() {
   if (!loader_is_sound()) hide_from_nvtx();
   reset_thread_states();
   stacks::in_forked_child();
-  labels::after_fork();
-  cupti::after_fork();
+  abandon_kept_definitions();
+  facts::after_fork();
   service_thread::after_fork();
   cycles::after_fork();
 }
 
 void end_session(int status, void* /*unused*/) {
-  const Unnoticed unnoticed;
+  const SystemCallGuard system_calls;
   area().exit_status = status;
   area().exited.store(1);
   refresh_rank();
@@ -70,7 +67,8 @@ void end_session(int status, void* /*unused*/) {
 void register_handlers() {
   if (std::exchange(handlers_registered, true)) return;
   pthread_atfork(stacks::before_fork, stacks::after_fork_in_parent, after_fork);
-  if (sysconf(_SC_PAGESIZE) == sizeof gate) madvise(&gate, sizeof gate, MADV_WIPEONFORK);
+  if (sysconf(_SC_PAGESIZE) == sizeof active_segment)
+    madvise(&active_segment, sizeof active_segment, MADV_WIPEONFORK);
 }
 
 void note_other_injection(const char* variable, const char* what) {
@@ -82,7 +80,7 @@ void note_other_injection(const char* variable, const char* what) {
 
 bool connect() {
   const std::lock_guard lock(state.start_mutex);
-  if (gate.epoch.load() != kNotStarted) return false;
+  if (active_segment.epoch.load() != kNotStarted) return false;
   state.starting_tid = current_tid();
   state.pid = getpid();
   register_handlers();
@@ -95,7 +93,7 @@ bool connect() {
     cycles::begin_process(state.welcome);
   }
   wire::Epoch not_started = kNotStarted;
-  gate.epoch.compare_exchange_strong(not_started, kIdle);
+  active_segment.epoch.compare_exchange_strong(not_started, kIdle);
   state.starting_tid = 0;
   return state.pool.area != nullptr;
 }
@@ -103,14 +101,13 @@ bool connect() {
 }  // namespace
 
 bool start() {
-  if (gate.epoch.load(std::memory_order_acquire) == kNotStarted) {
-    const Unnoticed unnoticed;
+  if (active_segment.epoch.load(std::memory_order_acquire) == kNotStarted) {
+    const SystemCallGuard system_calls;
     if (state.pid != 0 && state.pid != getpid()) after_fork();  // forked without the handlers
     if (state.starting_tid == current_tid()) return false;
     launch_context();
     if (connect()) {
-      python::attach();
-      torch::attach();
+      for (Source* source : all_sources()) source->attach();
     }
   }
   return state.pool.area != nullptr;
@@ -121,7 +118,7 @@ ChunkPool& pool() { return state.pool; }
 wire::Area& area() { return *state.pool.area; }
 
 void note(const char* format, ...) {
-  const Unnoticed unnoticed;
+  const SystemCallGuard system_calls;
   wire::NoteText text{};
   va_list arguments;
   va_start(arguments, format);

@@ -30,7 +30,7 @@ Function* from_libc(const char* name) {
 }
 
 void capture() {
-  const Unnoticed unnoticed;
+  const SystemCallGuard system_calls;
   Dl_info self{};
   if (dladdr(&context, &self) == 0) return;
   if (realpath(self.dli_fname, context.shim_path.data()) == nullptr)

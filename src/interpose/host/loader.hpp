@@ -4,6 +4,10 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <algorithm>
+#include <cstdint>
+#include <span>
+
 namespace kerntap::interpose {
 
 // False in a child that was forked while another thread was inside the loader. The loader's lists then stay
@@ -33,6 +37,32 @@ inline Dl_info module_of(const void* address) {
   Dl_info module{};
   if (address == nullptr || dladdr(address, &module) == 0) module = {"", nullptr, nullptr, nullptr};
   return module;
+}
+
+// Of the module that is mapped at `base`.
+inline std::uintptr_t mapped_size(const void* base) {
+  const auto& header = *static_cast<const ElfW(Ehdr)*>(base);
+  const auto* first = reinterpret_cast<const ElfW(Phdr)*>(static_cast<const char*>(base) + header.e_phoff);
+  std::uintptr_t lowest = UINTPTR_MAX;
+  std::uintptr_t highest = 0;
+  for (const ElfW(Phdr) & segment : std::span(first, header.e_phnum)) {
+    if (segment.p_type != PT_LOAD) continue;
+    lowest = std::min(lowest, segment.p_vaddr);
+    highest = std::max(highest, segment.p_vaddr + segment.p_memsz);
+  }
+  return highest - lowest;
+}
+
+// How many libraries the process has unloaded. Most calls of dlclose unload none.
+inline std::uint64_t count_unloaded_libraries() {
+  std::uint64_t count = 0;
+  dl_iterate_phdr(
+      [](dl_phdr_info* module, std::size_t, void* result) {
+        *static_cast<std::uint64_t*>(result) = module->dlpi_subs;
+        return 1;
+      },
+      &count);
+  return count;
 }
 
 // Looks in a loaded library and in what it depends on, which RTLD_NEXT misses if they were loaded privately.

@@ -8,6 +8,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 #include <string_view>
 
@@ -18,15 +19,15 @@ namespace kerntap::interpose {
 
 // For any path that makes system calls: keeps errno, and keeps a pending cancellation from ending the
 // thread inside the shim.
-class Unnoticed {
+class SystemCallGuard {
  public:
-  Unnoticed() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_); }
-  ~Unnoticed() {
+  SystemCallGuard() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_); }
+  ~SystemCallGuard() {
     pthread_setcancelstate(cancel_state_, nullptr);
     errno = errno_;
   }
-  Unnoticed(const Unnoticed&) = delete;
-  Unnoticed& operator=(const Unnoticed&) = delete;
+  SystemCallGuard(const SystemCallGuard&) = delete;
+  SystemCallGuard& operator=(const SystemCallGuard&) = delete;
 
  private:
   int errno_ = errno;
@@ -66,11 +67,27 @@ inline void* map_pages(std::size_t size) {
   return pages;
 }
 
+// A base for objects on the heap. When memory has run out, `new` gives null instead of ending the program.
+struct OnHeap {
+  static void* operator new(std::size_t size) noexcept { return std::malloc(size); }
+  static void operator delete(void* memory) { std::free(memory); }
+};
+
+// The kernel reads the new signal set before it rejects the operation, so EFAULT means unreadable. Sets
+// errno.
+inline bool is_readable(const void* byte) {
+  constexpr std::uintptr_t kSetSize = 8;
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(byte) & ~(kSetSize - 1);
+  errno = EFAULT;
+  if (address != 0) syscall(SYS_rt_sigprocmask, ~0, address, nullptr, kSetSize);
+  return errno != EFAULT;
+}
+
 // Polls until `done()` or until `timeout_ns` has passed. Returns the last answer.
 template <class Done>
 bool wait_for(std::int64_t timeout_ns, Done done) {
   if (done()) return true;
-  const Unnoticed unnoticed;
+  const SystemCallGuard system_calls;
   const std::int64_t deadline = wire::clock_ns() + timeout_ns;
   while (wire::clock_ns() < deadline) {
     const timespec pause{0, 50'000};

@@ -38,7 +38,7 @@ bool loader_is_usable() {
 }  // namespace
 
 bool ForkGuard::overcome_obstacles() {
-  const Unnoticed unnoticed;
+  const SystemCallGuard system_calls;
   if ((obstacles & kLoaderUnchecked) != 0) {
     if ((obstacles & kLocksLost) != 0 || !loader_is_usable()) {
       obstacles |= kLocksLost;

@@ -6,6 +6,7 @@
 #include <climits>
 
 #include "interpose/host/manners.hpp"
+#include "interpose/writer/hash.hpp"
 
 // NOLINTBEGIN(performance-no-int-to-ptr): ELF tables hold addresses as integers.
 namespace kerntap::interpose::stacks {
@@ -71,9 +72,9 @@ std::string_view build_id(const dl_phdr_info& module) {
   return {};
 }
 
-wire::Id define_module(Stream& stream, const dl_phdr_info& module, Extent extent) {
+wire::Id define_module(Definer definer, const dl_phdr_info& module, Extent extent) {
   const std::uint64_t hash = mix(mix(extent.begin, unload_count.load()), hash_text(module.dlpi_name));
-  if (const wire::Id known = stream.find(wire::Definition::Module, hash)) return known;
+  if (const wire::Id known = definer.find(wire::Definition::Module, hash)) return known;
   remember(extent);
 
   std::array<char, 1 + UCHAR_MAX + PATH_MAX> bytes{};
@@ -83,12 +84,12 @@ wire::Id define_module(Stream& stream, const dl_phdr_info& module, Extent extent
   // The program itself has no name here, and a library's may be relative.
   const char* name = *module.dlpi_name != '\0' ? module.dlpi_name : "/proc/thread-self/exe";
   if (realpath(name, path) == nullptr) std::string_view(name).copy(path, PATH_MAX - 1);
-  return stream.define(wire::Definition::Module, hash, {bytes.data(), path + std::strlen(path)});
+  return definer.define(wire::Definition::Module, hash, {bytes.data(), path + std::strlen(path)});
 }
 
 }  // namespace
 
-void locate(Stream& stream, std::span<void* const> addresses, std::span<wire::NativeFrame> frames) {
+void locate(Definer definer, std::span<void* const> addresses, std::span<wire::NativeFrame> frames) {
   constexpr std::uint64_t kAddressMask = (std::uint64_t{1} << 48) - 1;
   std::ranges::transform(addresses, frames.begin(), [](void* address) {
     return wire::NativeFrame{reinterpret_cast<std::uintptr_t>(address) & kAddressMask, 0};
@@ -98,7 +99,7 @@ void locate(Stream& stream, std::span<void* const> addresses, std::span<wire::Na
     wire::Id id = 0;
     for (wire::NativeFrame& frame : frames) {
       if (frame.module != 0 || frame.address <= extent.begin || frame.address > extent.end) continue;
-      if (id == 0) id = define_module(stream, module, extent);
+      if (id == 0) id = define_module(definer, module, extent);
       if (id != 0) frame = {(frame.address - module.dlpi_addr) & kAddressMask, id};
     }
   };
@@ -113,7 +114,7 @@ void locate(Stream& stream, std::span<void* const> addresses, std::span<wire::Na
 // unw_backtrace caches how to unwind each address, and has no way to forget. If other code were loaded at
 // the same place it would follow stale rules into wrong frames or wild pointers, so the place is kept empty.
 void after_dlclose() {
-  const Unnoticed unnoticed;
+  const SystemCallGuard system_calls;
   ++unload_count;
   const auto page_size = static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE));
   for (SeenModule& module : seen) {

@@ -1,14 +1,15 @@
 // Ties return addresses to the files that they are in, at the time they are seen.
 #pragma once
 
+#include <atomic>
 #include <span>
 
-#include "interpose/writer/stream.hpp"
+#include "interpose/writer/definer.hpp"
 
 namespace kerntap::interpose::stacks {
 
 // Defines each module that `addresses` reach, and fills `frames`, which is as long.
-void locate(Stream& stream, std::span<void* const> addresses, std::span<wire::NativeFrame> frames);
+void locate(Definer definer, std::span<void* const> addresses, std::span<wire::NativeFrame> frames);
 
 // Counts dlclose calls, after which an address may mean something else.
 inline std::atomic<std::uint64_t> unload_count{0};

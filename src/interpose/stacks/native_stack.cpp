@@ -1,7 +1,9 @@
 #include "interpose/stacks/native_stack.hpp"
 
+#include <algorithm>
+
+#include "interpose/host/loader.hpp"
 #include "interpose/host/manners.hpp"
-#include "interpose/sources/python/python_stack.hpp"
 #include "interpose/stacks/fork_guard.hpp"
 #include "interpose/stacks/modules.hpp"
 #include "interpose/stacks/unwinder.hpp"
@@ -9,14 +11,14 @@
 namespace kerntap::interpose::stacks {
 namespace {
 
-[[gnu::noinline]] wire::Id define_stack(Stream& stream, std::uint64_t hash,
+[[gnu::noinline]] wire::Id define_stack(Definer definer, std::uint64_t hash,
                                         std::span<void* const> addresses) {
-  const Unnoticed unnoticed;
+  const SystemCallGuard system_calls;
   std::array<wire::NativeFrame, wire::kMaxStackDepth> storage{};
   const auto frames = std::span(storage).first(addresses.size());
-  locate(stream, addresses, frames);
-  return stream.define(wire::Definition::NativeStack, hash,
-                       {reinterpret_cast<const char*>(frames.data()), frames.size_bytes()});
+  locate(definer, addresses, frames);
+  return definer.define(wire::Definition::NativeStack, hash,
+                        {reinterpret_cast<const char*>(frames.data()), frames.size_bytes()});
 }
 
 // `frame` is `native_stack`'s, so the two frames that are not recorded are that one's and this one's.
@@ -39,6 +41,19 @@ namespace {
   return known != 0 ? known : define_stack(thread.stream, hash, addresses);
 }
 
+// Calls `use(addresses)`, which are empty if the stack cannot be unwound now.
+template <class Use>
+auto with_return_addresses(ThreadState& thread, Use use) {
+  const SystemCallGuard system_calls;
+  const Unwinder* library = unwinder();
+  const ForkGuard guard(thread);
+  std::array<void*, wire::kMaxStackDepth> storage;
+  const int depth = library != nullptr && guard ? library->backtrace(storage.data(), storage.size()) : 0;
+  return use(std::span(storage).first(std::max(depth, 0)));
+}
+
+}  // namespace
+
 [[gnu::noinline]] wire::Id native_stack(ThreadState& thread) {
   const auto* frame = static_cast<const std::uintptr_t*>(__builtin_frame_address(0));
   const std::uint64_t unloads = unload_count.load(std::memory_order_relaxed);
@@ -50,14 +65,24 @@ namespace {
   return id;
 }
 
-}  // namespace
+Kept keep_native_stack(ThreadState& thread) {
+  return with_return_addresses(thread, [](std::span<void* const> addresses) {
+    if (addresses.empty()) return Kept();
+    const std::uint64_t hash = mix(hash_bytes(addresses.data(), addresses.size_bytes()), unload_count);
+    Keeper keeper;
+    const wire::Id known = keeper.find(wire::Definition::NativeStack, hash);
+    return keeper.keep(known != 0 ? known : define_stack(keeper, hash, addresses));
+  });
+}
 
-wire::Stack capture(Recorder& recorder) {
-  ThreadState& thread = recorder.thread();
-  wire::Stack stack;
-  if (thread.content.python_stacks()) stack.python = python::capture_stack(recorder);
-  if (thread.content.native_stacks()) stack.native = native_stack(thread);
-  return stack;
+bool is_called_by_loader(ThreadState& thread) {
+  const auto* loader = reinterpret_cast<const void*>(_r_debug.r_ldbase);
+  const std::uintptr_t size = mapped_size(loader);
+  return with_return_addresses(thread, [&](std::span<void* const> addresses) {
+    return std::ranges::any_of(addresses, [&](const void* address) {
+      return reinterpret_cast<std::uintptr_t>(address) - _r_debug.r_ldbase < size;
+    });
+  });
 }
 
 }  // namespace kerntap::interpose::stacks

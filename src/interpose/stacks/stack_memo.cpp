@@ -30,7 +30,7 @@ void StackMemo::note(const Unwinder& unwinder, const std::uintptr_t* frame, std:
   std::uint8_t& sightings = sightings_[hash % sightings_.size()];
   if (++sightings < kSightingsToLearn || !unwinder.can_step()) return;
   sightings = 0;
-  const Unnoticed unnoticed;
+  const SystemCallGuard system_calls;
   if (checks_used_ + 2 * callers.size() > kChecks || branch_count_ == kMostBranches) forget_stacks();
 
   const std::uint32_t listed = list_checks(unwinder, frame, callers);

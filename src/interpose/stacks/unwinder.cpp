@@ -32,14 +32,9 @@ ssize_t read_unless_pipe(int descriptor, void* buffer, std::size_t size) {
   return -1;
 }
 
-// The kernel reads the new signal set before it rejects the operation, so EFAULT means unreadable.
 ssize_t write_unless_pipe(int descriptor, const void* bytes, std::size_t size) {
   if (descriptor != kNoPipe) return write(descriptor, bytes, size);
-  constexpr std::uintptr_t kSetSize = 8;
-  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(bytes) & ~(kSetSize - 1);
-  errno = EFAULT;
-  if (address != 0) syscall(SYS_rt_sigprocmask, ~0, address, nullptr, kSetSize);
-  return errno == EFAULT ? -1 : static_cast<ssize_t>(size);
+  return is_readable(bytes) ? static_cast<ssize_t>(size) : -1;
 }
 
 long syscall_unless_pipe(long number, long first, const void* second, long third, long fourth, long fifth,
@@ -126,7 +121,7 @@ constinit std::atomic<bool> has_tried{false};
 
 const Unwinder* unwinder() {
   if (!has_tried.load(std::memory_order_acquire)) [[unlikely]] {
-    const Unnoticed unnoticed;
+    const SystemCallGuard system_calls;
     loaded_unwinder = load();
     has_tried = true;
   }

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <string_view>
 
+#include "wire/argument_names.hpp"
 #include "wire/records.hpp"
 
 namespace kerntap::interpose {

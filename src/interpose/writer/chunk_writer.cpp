@@ -15,7 +15,7 @@ constexpr std::int64_t kPatienceNs = wire::kSecond;
 // One call costs less than a fault for each page. Before Linux 5.14 it fails, and the faults remain.
 void populate(char* chunk) {
   constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which glibc names only from 2.35
-  const Unnoticed unnoticed;
+  const SystemCallGuard system_calls;
   madvise(chunk, wire::kChunkSize, kPopulateWrite);
 }
 

@@ -2,8 +2,6 @@
 
 #include <sys/prctl.h>
 
-#include <algorithm>
-
 #include "interpose/core/cycles.hpp"
 #include "interpose/core/session.hpp"
 #include "interpose/host/manners.hpp"
@@ -18,29 +16,23 @@ bool is_left_out(const ThreadState& thread) {
          thread.tid != cycles::starter_tid();
 }
 
-// A segment must be readable alone, so each thread first says who it is and which ranges it is inside.
-void introduce(ThreadState& thread, wire::Epoch epoch) {
+// A segment must be readable alone, so each thread first says who it is and what it is inside.
+void introduce(ThreadState& thread) {
   Stream& stream = thread.stream;
   std::array<char, 16> name{};
   prctl(PR_GET_NAME, name.data());
   stream.write(wire::Label{.value = stream.text(name.data())}, wire::Labelled::OwnThread);
-
-  const wire::Ticks begin = session::area().segment(epoch).begin_ticks;
-  for (const OpenRange& range :
-       std::span(thread.ranges).first(std::min<std::size_t>(thread.range_depth, kMaxRangeDepth))) {
-    const wire::Id text = stream.text({range.name.data(), range.length});
-    stream.write(wire::Begin{.token = range.token, .time = begin, .name = text}, wire::Span::Resumed);
-  }
+  for (Source* source : all_sources()) source->introduce(thread);
 }
 
 }  // namespace
 
 ThreadState* Recorder::enter_segment(Purpose purpose) {
   // Closing a span is no reason to start: a forked child inherits open ones.
-  if (purpose == Purpose::Detail && gate.epoch.load() == kNotStarted) return nullptr;
+  if (purpose == Purpose::Detail && active_segment.epoch.load() == kNotStarted) return nullptr;
   if (!session::start()) return nullptr;
   ThreadState* thread = thread_state();
-  const wire::Epoch epoch = gate.epoch.load(std::memory_order_acquire);
+  const wire::Epoch epoch = active_segment.epoch.load(std::memory_order_acquire);
   if (epoch == kIdle) return nullptr;
   if (thread == nullptr || thread->stream.busy) {
     if (purpose == Purpose::Event) count_dropped();
@@ -54,10 +46,10 @@ ThreadState* Recorder::enter_segment(Purpose purpose) {
   thread->stream.busy = true;
   std::atomic_signal_fence(std::memory_order_seq_cst);
   if (thread->stream.epoch() != epoch) {
-    const Unnoticed unnoticed;
+    const SystemCallGuard system_calls;
     thread->content = cycles::content();
     thread->stream.bind(epoch, thread->role);
-    introduce(*thread, epoch);
+    introduce(*thread);
   }
   return thread;
 }
@@ -67,7 +59,7 @@ wire::Token shared_token() {
 }
 
 void count_dropped(std::uint64_t events) {
-  const wire::Epoch epoch = gate.epoch.load(std::memory_order_acquire);
+  const wire::Epoch epoch = active_segment.epoch.load(std::memory_order_acquire);
   if (epoch >= wire::kFirstEpoch) session::area().segment(epoch).dropped.fetch_add(events);
 }
 

@@ -18,12 +18,12 @@ constexpr wire::Epoch kIdle = 1;
 
 // The segment being recorded, or one of the two values above. Alone on a page that the kernel zeroes in any
 // child, even one forked without the fork handlers.
-struct alignas(4096) Gate {
+struct alignas(4096) ActiveSegment {
   std::atomic<wire::Epoch> epoch{kNotStarted};
 };
-inline Gate gate;
+inline ActiveSegment active_segment;
 
-inline bool is_idle() { return gate.epoch.load(std::memory_order_relaxed) == kIdle; }
+inline bool is_idle() { return active_segment.epoch.load(std::memory_order_relaxed) == kIdle; }
 
 // True while a cycle is open for this thread. The first one in a process starts the session.
 class Recorder {
@@ -32,7 +32,7 @@ class Recorder {
   enum class Purpose : std::uint8_t { Event, Detail };
 
   explicit Recorder(Purpose purpose = Purpose::Event) {
-    const wire::Epoch epoch = gate.epoch.load(std::memory_order_acquire);
+    const wire::Epoch epoch = active_segment.epoch.load(std::memory_order_acquire);
     if (epoch == kIdle) return;
     ThreadState* thread = this_thread_state;
     if (thread != nullptr && thread->stream.epoch() == epoch && !thread->stream.busy) [[likely]] {

@@ -50,7 +50,7 @@ ThreadState* create_thread_state() {
   if (!session::start()) return nullptr;
   if (this_thread_state != nullptr) return this_thread_state;  // opening the first cycle made it
 
-  const Unnoticed unnoticed;
+  const SystemCallGuard system_calls;
   const SignalsBlocked blocked;
   pthread_once(&key_once, [] { pthread_key_create(&exit_key, retire); });
   ThreadState* state = take_state();

@@ -15,7 +15,7 @@ struct OpenRange {
   wire::Token token;
   std::uint16_t length;
   std::uint8_t duties;  // cycles::Duty
-  std::array<char, 241> name;
+  std::array<char, 256> name;
 };
 constexpr std::size_t kMaxRangeDepth = 4096;
 
@@ -26,6 +26,7 @@ struct OpenCall {
   std::uint32_t correlation;
   std::uint64_t stream_handle;
   bool wrapped;
+  bool made_graph_node;  // so it ran nothing
   // For a call that only CUPTI sees. Its exit callback never comes if callbacks are switched off meanwhile,
   // so it counts only while `generation` is the current one.
   const void* owner;

@@ -109,7 +109,7 @@ void full_queue(const char* /*unused*/) {
   ticks(5000);
   CHECK(cudaDeviceSynchronize());
   CHECK(cudaProfilerStop());
-  while (simgpu::tool_activity().tracing) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  CHECK(cuptiActivityFlushAll(0));
   const struct mallinfo2 heap = mallinfo2();
   std::printf("heap_kib %zu\n", (heap.uordblks + heap.hblkhd) >> 10);
 }

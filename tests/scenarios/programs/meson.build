@@ -6,3 +6,11 @@ subdir('manners')
 executable('faults', 'faults.cpp', dependencies: simgpu_runtime, override_options: ['debug=true', 'optimization=1'])
 shared_library('torch_cpu', 'unknown_libtorch.cpp')
 shared_module('like_nfs', 'like_nfs.c')
+foreach runtime, linked : {'sim': simgpu_runtime, 'sim-static': simgpu_static_runtime}
+  executable('awkward_cuda', 'awkward_cuda.cpp', name_suffix: runtime, dependencies: linked,
+    override_options: ['debug=true', 'optimization=1'])
+endforeach
+foreach major, linked : {'12': simgpu_runtime_12, '13': simgpu_runtime}
+  shared_module('runtime_plugin_' + major, 'runtime_plugin.cpp', dependencies: linked)
+endforeach
+executable('late_libtorch', 'late_libtorch.cpp', dependencies: [cuda_headers, dependency('dl')])

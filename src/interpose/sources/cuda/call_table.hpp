@@ -10,7 +10,7 @@
   X(cudaLaunchKernelExC, , v11060, 3, Launch) X(cudaLaunchKernelExC, _ptsz, v11060, 3, Launch) \
   X(cudaLaunchCooperativeKernel, , v9000, 6, Launch) \
   X(cudaLaunchCooperativeKernel, _ptsz, v9000, 6, Launch) \
-  X(cudaGraphLaunch, , v10000, 2, Submit) X(cudaGraphLaunch, _ptsz, v10000, 2, Submit) \
+  X(cudaGraphLaunch, , v10000, 2, GraphLaunch) X(cudaGraphLaunch, _ptsz, v10000, 2, GraphLaunch) \
   X(cudaLaunchHostFunc, , v10000, 3, Submit) X(cudaLaunchHostFunc, _ptsz, v10000, 3, Submit) \
   X(cudaMemcpy, , v3020, 4, Copy) X(cudaMemcpy, _ptds, v7000, 4, Copy) \
   X(cudaMemcpyAsync, , v3020, 5, Copy) X(cudaMemcpyAsync, _ptsz, v7000, 5, Copy) \
@@ -129,7 +129,7 @@
   X(cuLaunch, , Submit) \
   X(cuLaunchGrid, , Submit) \
   X(cuLaunchGridAsync, , Submit) \
-  X(cuGraphLaunch, , Submit) X(cuGraphLaunch, _ptsz, Submit) \
+  X(cuGraphLaunch, , GraphLaunch) X(cuGraphLaunch, _ptsz, GraphLaunch) \
   X(cuLaunchHostFunc, , Submit) X(cuLaunchHostFunc, _ptsz, Submit) \
   X(cuMemcpyBatchAsync, , Submit) X(cuMemcpyBatchAsync, _ptsz, Submit) \
   X(cuMemcpyBatchAsync_v2, , Submit) X(cuMemcpyBatchAsync_v2, _ptsz, Submit) \

@@ -2,14 +2,16 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "interpose/writer/thread_state.hpp"
 
-namespace kerntap::interpose::runtime {
+namespace kerntap::interpose::cuda {
 
 enum class CallKind : std::uint8_t {
   // With a stack.
   Launch,  // exactly one kernel
+  GraphLaunch,
   Submit,  // any amount of GPU work
   Copy,
   Allocate,
@@ -42,6 +44,7 @@ struct CallDetails {
   std::uint64_t stream_handle = kUnknown;
   std::uint64_t event_handle = kUnknown;
   std::uint64_t direction = kUnknown;  // a cudaMemcpyKind
+  const void* launched = nullptr;      // the driver's handle of a kernel, or an executable graph
 };
 
 // Reads whichever of NVIDIA's `*_params` structs it is given, by the names of their fields.
@@ -54,8 +57,16 @@ CallDetails details_of(const Params& params) {
   if constexpr (requires { params.event; }) details.event_handle = handle(params.event);
   if constexpr (requires { params.hEvent; }) details.event_handle = handle(params.hEvent);
   if constexpr (requires { params.config; }) {
-    if (params.config != nullptr) return details_of(*params.config);
+    if (params.config != nullptr) details = details_of(*params.config);
   }
+  if constexpr (requires { params.f; }) details.launched = params.f;
+  if constexpr (requires { params.graphExec; }) details.launched = params.graphExec;
+  if constexpr (requires { params.hGraphExec; }) details.launched = params.hGraphExec;
+  if constexpr (requires {
+                  params.hGraph;
+                  params.hStream;
+                })
+    details.launched = params.hGraph;
   if constexpr (requires { params.count; }) details.bytes = params.count;
   if constexpr (requires { params.size; }) details.bytes = params.size;
   if constexpr (requires { params.ByteCount; }) details.bytes = params.ByteCount;
@@ -71,8 +82,17 @@ CallDetails details_of(const Params& params) {
 void enter(ThreadState& thread, const CallSpec& spec, const CallDetails& details);
 void leave(ThreadState& thread, const CallSpec& spec, int result);
 
-// Ties the thread's open call to GPU records that carry `correlation`. `spec` may be a call nested in it.
-void correlate(ThreadState& thread, const CallSpec& spec, std::uint32_t correlation,
-               const CallDetails& details, const char* kernel_name);
+// What a CUPTI callback adds to a call.
+struct Link {
+  std::uint32_t correlation = 0;
+  const char* kernel_name = nullptr;  // may be an invalid pointer
+  std::optional<std::uint32_t> graph_records{};
+};
 
-}  // namespace kerntap::interpose::runtime
+// Ties the thread's open call to its GPU records. `spec` may be a call nested in it.
+void correlate(ThreadState& thread, const CallSpec& spec, const CallDetails& details, const Link& link);
+
+// A kernel's handle may mean another kernel from now on.
+void on_module_unload();
+
+}  // namespace kerntap::interpose::cuda

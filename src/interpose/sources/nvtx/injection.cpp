@@ -9,7 +9,7 @@
 
 #include "interpose/sources/nvtx/ranges.hpp"
 #include "interpose/writer/arguments.hpp"
-#include "interpose/writer/labels.hpp"
+#include "interpose/writer/facts.hpp"
 #include "interpose/writer/recorder.hpp"
 
 namespace kerntap::interpose::nvtx {
@@ -34,19 +34,19 @@ void add_payload(Arguments<>& arguments, const Attributes& event) {
   switch (event.payloadType) {
     case NVTX_PAYLOAD_TYPE_UNSIGNED_INT64:
     case NVTX_PAYLOAD_TYPE_INT64:
-      arguments.add("payload", event.payload.llValue);
+      arguments.add(wire::argument::kPayload, event.payload.llValue);
       break;
     case NVTX_PAYLOAD_TYPE_DOUBLE:
-      arguments.add("payload", event.payload.dValue);
+      arguments.add(wire::argument::kPayload, event.payload.dValue);
       break;
     case NVTX_PAYLOAD_TYPE_UNSIGNED_INT32:
-      arguments.add("payload", event.payload.uiValue);
+      arguments.add(wire::argument::kPayload, event.payload.uiValue);
       break;
     case NVTX_PAYLOAD_TYPE_INT32:
-      arguments.add("payload", event.payload.iValue);
+      arguments.add(wire::argument::kPayload, event.payload.iValue);
       break;
     case NVTX_PAYLOAD_TYPE_FLOAT:
-      arguments.add("payload", double{event.payload.fValue});
+      arguments.add(wire::argument::kPayload, double{event.payload.fValue});
       break;
     default:
       break;
@@ -60,10 +60,11 @@ auto with_event(const KeptText* domain, const Attributes* event, Use use) {
   const auto with_name = [&](std::string_view name) { return use(name, arguments.bytes()); };
   if (event == nullptr) return with_name({});
   if (!is_idle()) {
-    if (domain != nullptr) arguments.add("domain", domain->text);
+    if (domain != nullptr) arguments.add(wire::argument::kDomain, domain->text);
     if (event->category != 0) {
       const KeptText* name = category_name(domain, event->category);
-      name != nullptr ? arguments.add("category", name->text) : arguments.add("category", event->category);
+      name != nullptr ? arguments.add(wire::argument::kCategory, name->text)
+                      : arguments.add(wire::argument::kCategory, event->category);
     }
     add_payload(arguments, *event);
   }
@@ -83,7 +84,11 @@ struct Spelled {
     return with_text(text, [](std::string_view name) { return nvtx::start(name, {}); });
   }
   [[gnu::flatten]] static int push(const Char* text) {
-    with_text(text, [](std::string_view name) { nvtx::push(nullptr, name, {}); });
+    if constexpr (std::is_same_v<Char, char>) {
+      nvtx::push(text != nullptr ? text : "");
+    } else {
+      with_text(text, [](std::string_view name) { nvtx::push(nullptr, name, {}); });
+    }
     return kNoLevel;
   }
   static void name_domain_category(const KeptText* domain, std::uint32_t category, const Char* text) {
@@ -93,11 +98,12 @@ struct Spelled {
     name_domain_category(nullptr, category, text);
   }
   static void name_thread(std::uint32_t tid, const Char* text) {
-    with_text(text, [&](std::string_view name) { labels::set(wire::Labelled::Thread, tid, name); });
+    with_text(text,
+              [&](std::string_view name) { facts::set(wire::Labelled::Thread, tid, Kept::text(name)); });
   }
   static void name_stream(const void* stream, const Char* text) {
     with_text(text, [&](std::string_view name) {
-      labels::set(wire::Labelled::Stream, reinterpret_cast<std::uintptr_t>(stream), name);
+      facts::set(wire::Labelled::Stream, reinterpret_cast<std::uintptr_t>(stream), Kept::text(name));
     });
   }
   static const KeptText* create_domain(const Char* text) { return with_text(text, keep); }

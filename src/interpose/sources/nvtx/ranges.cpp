@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "interpose/core/cycles.hpp"
+#include "interpose/core/session.hpp"
+#include "interpose/sources/nvtx/range_names.hpp"
 #include "interpose/sources/python/python_stack.hpp"
 #include "interpose/writer/recorder.hpp"
 
@@ -11,12 +13,13 @@ namespace {
 
 constexpr int kDutiesShift = 32;  // a started range's id is its duties and its token
 
-[[gnu::always_inline]] inline void record(wire::Span span, wire::Token token, std::string_view name,
+[[gnu::always_inline]] inline void record(wire::Span span, wire::Token token, HashedName name,
                                           wire::Bytes arguments) {
   if (Recorder recorder; recorder) {
     wire::Stack stack;
     if (recorder.thread().content.python_stacks()) stack.python = python::capture_stack(recorder);
-    const wire::Id name_id = recorder->text(name);
+    wire::Id name_id = recorder->find(wire::Definition::Text, name.hash);
+    if (name_id == 0) name_id = recorder->define(wire::Definition::Text, name.hash, name.text);
     recorder.begin(span, name_id, recorder->arguments(arguments), stack, token);
   }
 }
@@ -27,18 +30,27 @@ std::uint8_t take_up_duties(std::string_view name) {
   return duties;
 }
 
-// Hidden from GCC, which makes a copy that it knows to be short a `rep movs`. That is slow to start.
-[[gnu::noipa]] void copy_text(std::string_view text, char* to) { std::ranges::copy(text, to); }
-
-void keep_name(OpenRange& range, std::string_view name) {
-  constexpr std::size_t kWord = 8;
-  if (name.size() < kWord || name.size() > 2 * kWord) {
-    range.length = static_cast<std::uint16_t>(std::min(name.size(), range.name.size()));
-    return copy_text(name.substr(0, range.length), range.name.data());
+template <class Text>
+void push_named(const KeptText* domain, Text text, wire::Bytes arguments) {
+  ThreadState* thread = thread_state();
+  if (thread == nullptr) return;
+  if (thread->range_depth >= kMaxRangeDepth) [[unlikely]] {
+    ++thread->range_depth;
+    return count_dropped();
   }
-  range.length = static_cast<std::uint16_t>(name.size());
-  for (const std::size_t at : {std::size_t{0}, name.size() - kWord})
-    std::memcpy(&range.name[at], &name[at], kWord);
+  OpenRange& range = thread->ranges[thread->range_depth];
+  const HashedName name = keep_name(text, range);
+  range.domain = domain;
+  range.duties = take_up_duties(name.text);
+  range.token = thread->new_token();
+  record(wire::Span::Range, range.token, name, arguments);
+
+  // Recording the first event of a forked child replaces the thread's state.
+  if (thread != this_thread_state) [[unlikely]] {
+    if ((thread = thread_state()) == nullptr) return;
+    thread->ranges[thread->range_depth] = range;
+  }
+  ++thread->range_depth;
 }
 
 [[gnu::noinline]] void pop_in_general(ThreadState* thread, const KeptText* domain) {
@@ -64,26 +76,21 @@ void keep_name(OpenRange& range, std::string_view name) {
 
 }  // namespace
 
-[[gnu::flatten]] void push(const KeptText* domain, std::string_view name, wire::Bytes arguments) {
-  ThreadState* thread = thread_state();
-  if (thread == nullptr) return;
-  if (thread->range_depth >= kMaxRangeDepth) [[unlikely]] {
-    ++thread->range_depth;
-    return count_dropped();
+void RangeSource::introduce(ThreadState& thread) {
+  Stream& stream = thread.stream;
+  const wire::Ticks begin = session::area().segment(stream.epoch()).begin_ticks;
+  for (const OpenRange& range :
+       std::span(thread.ranges).first(std::min<std::size_t>(thread.range_depth, kMaxRangeDepth))) {
+    const wire::Id text = stream.text({range.name.data(), range.length});
+    stream.write(wire::Begin{.token = range.token, .time = begin, .name = text}, wire::Span::Resumed);
   }
-  const std::uint8_t duties = take_up_duties(name);
-  const wire::Token token = thread->new_token();
-  record(wire::Span::Range, token, name, arguments);
-
-  // Recording the first event of a forked child replaces the thread's state.
-  thread = thread_state();
-  if (thread == nullptr) return;
-  OpenRange& range = thread->ranges[thread->range_depth++];
-  range.domain = domain;
-  range.token = token;
-  range.duties = duties;
-  keep_name(range, name);
 }
+
+[[gnu::flatten]] void push(const KeptText* domain, std::string_view name, wire::Bytes arguments) {
+  push_named(domain, name, arguments);
+}
+
+[[gnu::flatten]] void push(const char* name) { push_named(nullptr, name, {}); }
 
 [[gnu::flatten]] void pop(const KeptText* domain) {
   ThreadState* thread = this_thread_state;
@@ -99,7 +106,7 @@ std::uint64_t start(std::string_view name, wire::Bytes arguments) {
   if (thread_state() == nullptr) return 0;
   const std::uint8_t duties = take_up_duties(name);
   const wire::Token token = shared_token();
-  record(wire::Span::DetachedRange, token, name, arguments);
+  record(wire::Span::DetachedRange, token, {name, hash_text(name)}, arguments);
   return std::uint64_t{duties} << kDutiesShift | token;
 }
 
@@ -110,6 +117,8 @@ void end(std::uint64_t range) {
   if (const auto duties = static_cast<std::uint8_t>(range >> kDutiesShift)) cycles::range_closed(duties);
 }
 
-void mark(std::string_view name, wire::Bytes arguments) { record(wire::Span::Mark, 0, name, arguments); }
+void mark(std::string_view name, wire::Bytes arguments) {
+  record(wire::Span::Mark, 0, {name, hash_text(name)}, arguments);
+}
 
 }  // namespace kerntap::interpose::nvtx

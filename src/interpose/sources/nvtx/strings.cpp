@@ -6,6 +6,7 @@
 
 #include "interpose/host/manners.hpp"
 #include "interpose/writer/hash.hpp"
+#include "wire/utf8.hpp"
 
 namespace kerntap::interpose::nvtx {
 namespace {
@@ -28,7 +29,7 @@ const KeptText* keep_under(std::uint64_t key, std::string_view text) {
       return known;
     }
     if (added == nullptr) {
-      const Unnoticed unnoticed;
+      const SystemCallGuard system_calls;
       auto* memory = static_cast<char*>(std::malloc(sizeof(KeptText) + text.size()));
       if (memory == nullptr) return nullptr;
       char* copy = memory + sizeof(KeptText);
@@ -57,14 +58,8 @@ const KeptText* category_name(const KeptText* domain, std::uint32_t category) {
 }
 
 Narrowed::Narrowed(const wchar_t* wide) {
-  constexpr std::array<unsigned, 4> kLeadBits{0x00, 0xc0, 0xe0, 0xf0};
-  for (; wide != nullptr && *wide != L'\0' && size_ + kLeadBits.size() <= bytes_.size(); ++wide) {
-    const auto code =
-        static_cast<std::uint32_t>(*wide) <= 0x10ffff ? static_cast<std::uint32_t>(*wide) : 0xfffdU;
-    int trailing = int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
-    bytes_[size_++] = static_cast<char>(kLeadBits[trailing] | code >> (6 * trailing));
-    while (trailing-- > 0) bytes_[size_++] = static_cast<char>(0x80 | (code >> (6 * trailing) & 0x3f));
-  }
+  for (; wide != nullptr && *wide != L'\0' && size_ + wire::kLongestUtf8 <= bytes_.size(); ++wide)
+    size_ += wire::encode_utf8(static_cast<char32_t>(*wide), &bytes_[size_]);
 }
 
 }  // namespace kerntap::interpose::nvtx

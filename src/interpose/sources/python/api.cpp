@@ -63,9 +63,9 @@ Ref builtin_module(const char* name) {
   return importer.attribute("exec_builtin")(module) ? std::move(module) : Ref();
 }
 
-Interlude::Interlude() : errno_(errno) { api.PyErr_Fetch(&type_, &value_, &traceback_); }
+SavedErrorState::SavedErrorState() : errno_(errno) { api.PyErr_Fetch(&type_, &value_, &traceback_); }
 
-Interlude::~Interlude() {
+SavedErrorState::~SavedErrorState() {
   api.PyErr_Restore(type_, value_, traceback_);
   errno = errno_;
 }

@@ -147,12 +147,12 @@ Ref loaded_module(const char* name);
 Ref builtin_module(const char* name);
 
 // Hides the program's pending exception and errno from what runs in its scope, and then restores them.
-class Interlude {
+class SavedErrorState {
  public:
-  Interlude();
-  ~Interlude();
-  Interlude(const Interlude&) = delete;
-  Interlude& operator=(const Interlude&) = delete;
+  SavedErrorState();
+  ~SavedErrorState();
+  SavedErrorState(const SavedErrorState&) = delete;
+  SavedErrorState& operator=(const SavedErrorState&) = delete;
 
  private:
   int errno_;

@@ -4,17 +4,27 @@
 #include <cstdlib>
 
 #include "interpose/writer/hash.hpp"
+#include "wire/utf8.hpp"
 
 namespace kerntap::interpose::python {
 namespace {
 
-constexpr std::array<Layout, 5> kLayouts{{
-    {10, 24, kAbsent, 56, 24, 32, 96, kAbsent, kAbsent, 176},
-    {11, 56, 8, 64, 48, 32, 56, 68, kAbsent, 184},
-    {12, 56, 0, 64, 8, 0, 56, kAbsent, 70, 192},
-    {13, 72, kAbsent, 80, 8, 0, 56, kAbsent, 70, 200},
-    {14, 72, kAbsent, 80, 8, 0, 56, kAbsent, 74, 208},
+// clang-format off
+constexpr std::array<Layout, 6> kLayouts{{
+    {.minor_version = 10, .top_frame = 24, .frame_in_link = kAbsent, .profile_function = 56,
+     .previous = 24, .code = 32, .position = 96, .is_entry = kAbsent, .owner = kAbsent, .code_size = 176},
+    {.minor_version = 11, .top_frame = 56, .frame_in_link = 8, .profile_function = 64,
+     .previous = 48, .code = 32, .position = 56, .is_entry = 68, .owner = kAbsent, .code_size = 184},
+    {.minor_version = 12, .top_frame = 56, .frame_in_link = 0, .profile_function = 64,
+     .previous = 8, .code = 0, .position = 56, .is_entry = kAbsent, .owner = 70, .code_size = 192},
+    {.minor_version = 13, .top_frame = 72, .frame_in_link = kAbsent, .profile_function = 80,
+     .previous = 8, .code = 0, .position = 56, .is_entry = kAbsent, .owner = 70, .code_size = 200},
+    {.minor_version = 14, .top_frame = 72, .frame_in_link = kAbsent, .profile_function = 80,
+     .previous = 8, .code = 0, .position = 56, .is_entry = kAbsent, .owner = 74, .code_size = 208},
+    {.minor_version = 15, .top_frame = 72, .frame_in_link = kAbsent, .profile_function = 104,
+     .previous = 8, .code = 0, .position = 56, .is_entry = kAbsent, .owner = 74, .code_size = 208},
 }};
+// clang-format on
 constexpr char kFirstShimOwner = 3;
 constexpr std::uintptr_t kReferenceTags = 3;  // 3.14 keeps flags in a reference's low bits
 
@@ -154,16 +164,14 @@ int Frame::decode_line() const {
 std::string_view encode(const Object* text, std::span<char> buffer) {
   std::size_t size = 0;
   const ssize_t length = api.PyUnicode_GetLength(text);
-  for (ssize_t index = 0; index < length && size + 4 <= buffer.size(); ++index) {
+  for (ssize_t index = 0; index < length && size + wire::kLongestUtf8 <= buffer.size(); ++index) {
     const char32_t point = api.PyUnicode_ReadChar(text, index);
     // U+DC80 to U+DCFF stand for the bytes of a file name that is not UTF-8.
-    if (point < 0x80 || (point >= 0xdc80 && point <= 0xdcff)) {
+    if (point >= 0xdc80 && point <= 0xdcff) {
       buffer[size++] = static_cast<char>(point);
-      continue;
+    } else {
+      size += wire::encode_utf8(point, &buffer[size]);
     }
-    int trailing = point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-    buffer[size++] = static_cast<char>(0xff80 >> trailing | point >> 6 * trailing);
-    while (trailing-- > 0) buffer[size++] = static_cast<char>(0x80 | (point >> 6 * trailing & 0x3f));
   }
   return {buffer.data(), size};
 }

@@ -54,7 +54,9 @@ class Frame {
     const Thread* thread = api.PyGILState_GetThisThreadState();
     const char* frame = thread != nullptr ? field(thread, layout.top_frame) : nullptr;
     if (frame != nullptr && layout.frame_in_link != kAbsent) frame = field(frame, layout.frame_in_link);
-    return Frame(frame);
+    // From 3.15 on, a thread that runs no Python still has one frame, a sentinel.
+    const Frame found(frame);
+    return found && !found.previous() && found.is_shim() ? Frame(nullptr) : found;
   }
 
   explicit operator bool() const { return frame_ != nullptr; }

@@ -16,9 +16,11 @@ Object* on_collection(Object* /*self*/, Object* phase_and_counts) {
   const bool starting = Ref::borrow(api.PyTuple_GetItem(phase_and_counts, 0)).text() == "start";
   const Ref counts = Ref::borrow(api.PyTuple_GetItem(phase_and_counts, 1));
   Arguments<128> arguments;
-  const auto add = [&](const char* key) { arguments.add(key, counts.item(key).integer()); };
+  const auto add = [&](std::string_view key) {
+    arguments.add(key, counts.item(key.data()).integer());
+  };  // NOLINT(bugprone-suspicious-stringview-data-usage): they are literals
   if (starting) {
-    add("generation");
+    add(wire::argument::kGeneration);
     if (Recorder recorder; recorder) {
       const wire::Stack stack{.python = recorder.thread().content.python_stacks() ? capture_stack(recorder)
                                                                                   : wire::Id{}};
@@ -26,8 +28,8 @@ Object* on_collection(Object* /*self*/, Object* phase_and_counts) {
                                        recorder->arguments(arguments.bytes()), stack);
     }
   } else if (const wire::Token token = std::exchange(open_collection, 0)) {
-    add("collected");
-    add("uncollectable");
+    add(wire::argument::kCollected);
+    add(wire::argument::kUncollectable);
     if (Recorder recorder(Recorder::Purpose::Detail); recorder) {
       recorder.amend(token, arguments.bytes());
       recorder.end(token);

@@ -8,6 +8,7 @@
 #include "interpose/sources/python/frames.hpp"
 #include "interpose/sources/python/function_calls.hpp"
 #include "interpose/sources/python/garbage_collection.hpp"
+#include "interpose/sources/python/saved_stacks.hpp"
 #include "interpose/writer/thread_state.hpp"
 
 namespace kerntap::interpose::python {
@@ -37,9 +38,10 @@ Object* before_finalization(Object* /*self*/, Object* /*arguments*/) {
   return none().release();
 }
 
-// Brings the interpreter's hooks in line with the latest wishes, so running it late or twice does no harm.
-int apply_wishes(void* /*unused*/) {
-  const Interlude interlude;
+// Brings the interpreter's hooks in line with what was last asked for, so running it late or twice does no
+// harm.
+int update_hooks(void* /*unused*/) {
+  const SavedErrorState saved_errors;
   static constexpr Method kBeforeFinalization{"kerntap_before_finalization", before_finalization};
   static bool exit_is_watched = false;
   if (!std::exchange(exit_is_watched, true)) {
@@ -52,7 +54,7 @@ int apply_wishes(void* /*unused*/) {
 
 void* run_helper(void* /*unused*/) {
   const int previous = api.PyGILState_Ensure();
-  apply_wishes(nullptr);
+  update_hooks(nullptr);
   api.PyGILState_Release(previous);
   --helper_threads;
   return nullptr;
@@ -60,32 +62,14 @@ void* run_helper(void* /*unused*/) {
 
 // The caller may hold a lock that the owner of the GIL is waiting for, so it never waits for the GIL itself.
 // A pending call runs at the main thread's next instruction, which from elsewhere may be hours away.
-void apply_wishes_soon() {
+void update_hooks_soon() {
   if (api.Py_IsInitialized() == 0) return;
   if (current_tid() == static_cast<std::uint32_t>(getpid()) &&
-      api.Py_AddPendingCall(apply_wishes, nullptr) == 0)
+      api.Py_AddPendingCall(update_hooks, nullptr) == 0)
     return;
   ++helper_threads;
   if (state != State::Running || !start_thread(run_helper)) --helper_threads;
 }
-
-class InterpreterSource final : public cycles::Source {
- public:
-  void update(const cycles::Needs& needs) override {
-    if (state != State::Running) return;
-    const bool collections = needs.recording && needs.content.gc;
-    const bool calls = needs.recording && needs.content.python_calls;
-    const bool changed = collections != wants_collections || calls != wants_calls;
-    wants_collections = collections;
-    wants_calls = calls;
-    if (!std::exchange(greeted_, true) || changed) apply_wishes_soon();
-  }
-
-  void after_fork() override { helper_threads = 0; }
-
- private:
-  bool greeted_ = false;
-} source;
 
 void meet_interpreter() {
   if (!load_api() || api.Py_IsInitialized() == 0) return;
@@ -93,7 +77,7 @@ void meet_interpreter() {
   if (state == State::Unsupported) {
     const char* version = api.Py_GetVersion();
     session::note(
-        "Python %.*s is not one whose frames kerntap can read (CPython 3.10 to 3.14, with the GIL): the "
+        "Python %.*s is not one whose frames kerntap can read (CPython 3.10 to 3.15, with the GIL): the "
         "trace has no Python stacks, calls or collections, no compiled steps and no sources of compiled "
         "regions",
         static_cast<int>(std::strcspn(version, " ")), version);
@@ -104,12 +88,27 @@ void meet_interpreter() {
 
 bool holds_gil() { return state == State::Running && api.PyGILState_Check() != 0; }
 
-void attach() {
+void InterpreterSource::attach() {
   if (state == State::Absent && !attaching.exchange(true)) {
     meet_interpreter();
     attaching = false;
   }
-  if (state == State::Running) cycles::add_source(source);
+  if (state == State::Running) cycles::refresh(*this);
+}
+
+void InterpreterSource::update(const Needs& needs) {
+  if (state != State::Running) return;
+  const bool collections = needs.recording && needs.content.gc;
+  const bool calls = needs.recording && needs.content.python_calls;
+  const bool changed = collections != wants_collections || calls != wants_calls;
+  wants_collections = collections;
+  wants_calls = calls;
+  if (!std::exchange(greeted_, true) || changed) update_hooks_soon();
+}
+
+void InterpreterSource::after_fork() {
+  helper_threads = 0;
+  abandon_saved_stacks();
 }
 
 }  // namespace kerntap::interpose::python

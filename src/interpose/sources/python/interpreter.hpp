@@ -5,6 +5,8 @@
 
 #include <atomic>
 
+#include "interpose/core/source.hpp"
+
 namespace kerntap::interpose::python {
 
 enum class State : char {
@@ -25,7 +27,15 @@ inline bool frames_are_readable() {
 // True if `api` is loaded and the calling thread may use it.
 bool holds_gil();
 
-// Call once the session has started, outside any Recorder: registers what a Python process adds.
-void attach();
+class InterpreterSource final : public Source {
+ public:
+  void attach() override;
+  void update(const Needs& needs) override;
+  void after_fork() override;
+
+ private:
+  bool greeted_ = false;
+};
+inline constinit InterpreterSource source;
 
 }  // namespace kerntap::interpose::python

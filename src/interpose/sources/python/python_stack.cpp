@@ -4,30 +4,30 @@
 
 #include "interpose/sources/python/interpreter.hpp"
 #include "interpose/sources/python/walk.hpp"
+#include "interpose/writer/definer.hpp"
 
 namespace kerntap::interpose::python {
 namespace {
 
 // For a str that a remembered code object owns.
-wire::Id text_of(Recorder& recorder, const Object* text) {
+wire::Id text_of(Definer definer, const Object* text) {
   const std::uint64_t key =
       mix(code_generation.load(std::memory_order_relaxed), reinterpret_cast<std::uintptr_t>(text));
-  if (const wire::Id id = recorder->find(wire::Definition::Text, key)) return id;
+  if (const wire::Id id = definer.find(wire::Definition::Text, key)) return id;
   std::array<char, PATH_MAX> buffer;
-  return recorder->define(wire::Definition::Text, key, encode(text, buffer));
+  return definer.define(wire::Definition::Text, key, encode(text, buffer));
 }
 
-[[gnu::noinline]] wire::Id define_stack(Recorder& recorder, Frame top, std::uint64_t hash) {
+[[gnu::noinline]] wire::Id define_stack(Definer definer, Frame top, std::uint64_t hash) {
   std::array<wire::PythonFrame, wire::kMaxStackDepth> frames;
   std::size_t depth = 0;
   const bool is_sound = for_each_shown_frame(top, [&](Frame frame) {
-    frames[depth++] = {text_of(recorder, frame.code().qualified_name()),
-                       text_of(recorder, frame.code().file()), static_cast<std::uint32_t>(frame.line()),
-                       frame.is_entry()};
+    frames[depth++] = {text_of(definer, frame.code().qualified_name()), text_of(definer, frame.code().file()),
+                       static_cast<std::uint32_t>(frame.line()), frame.is_entry()};
   });
   if (!is_sound) return 0;
-  return recorder->define(wire::Definition::PythonStack, hash,
-                          {reinterpret_cast<const char*>(frames.data()), depth * sizeof frames[0]});
+  return definer.define(wire::Definition::PythonStack, hash,
+                        {reinterpret_cast<const char*>(frames.data()), depth * sizeof frames[0]});
 }
 
 wire::Id capture(Recorder& recorder, const void* call) {
@@ -40,7 +40,7 @@ wire::Id capture(Recorder& recorder, const void* call) {
     if (call != nullptr) held_stack = {call, top.address(), hash};
   }
   const wire::Id id = recorder->find(wire::Definition::PythonStack, hash);
-  return id != 0 ? id : define_stack(recorder, top, hash);
+  return id != 0 ? id : define_stack(recorder.thread().stream, top, hash);
 }
 
 [[gnu::noinline]] wire::Id capture_unheld(Recorder& recorder) { return capture(recorder, nullptr); }
@@ -50,5 +50,21 @@ wire::Id capture(Recorder& recorder, const void* call) {
 // Programs with no Python pay for the test alone.
 wire::Id capture_stack(Recorder& recorder) { return frames_are_readable() ? capture_unheld(recorder) : 0; }
 wire::Id hold_stack(Recorder& recorder, const void* call) { return capture(recorder, call); }
+
+Kept keep_stack() {
+  // The interpreter's exit waits for the threads that are marked as reading their frames.
+  ThreadState* thread = thread_state();
+  if (thread == nullptr) return {};
+  const bool was_busy = std::atomic_ref(thread->stream.busy).exchange(true);
+  Keeper keeper;
+  wire::Id id = 0;
+  if (frames_are_readable() && Frame::top()) {
+    const std::uint64_t hash = hash_frames(Frame::top());
+    id = keeper.find(wire::Definition::PythonStack, hash);
+    if (id == 0) id = define_stack(keeper, Frame::top(), hash);
+  }
+  thread->stream.busy = was_busy;
+  return keeper.keep(id);
+}
 
 }  // namespace kerntap::interpose::python

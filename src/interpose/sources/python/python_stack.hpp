@@ -1,5 +1,6 @@
 #pragma once
 
+#include "interpose/writer/kept.hpp"
 #include "interpose/writer/recorder.hpp"
 
 namespace kerntap::interpose::python {
@@ -10,6 +11,9 @@ wire::Id capture_stack(Recorder& recorder);
 // The same, from a native call that keeps the frames as they are until `release_stack(call)`. Until then,
 // captures from the same Python frame skip the walk.
 wire::Id hold_stack(Recorder& recorder, const void* call);
+
+// The same, for later segments and other threads. It needs no open cycle.
+Kept keep_stack();
 
 struct HeldStack {
   const void* call;

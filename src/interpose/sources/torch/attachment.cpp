@@ -7,12 +7,14 @@
 #include "interpose/core/session.hpp"
 #include "interpose/host/manners.hpp"
 #include "interpose/sources/python/interpreter.hpp"
-#include "interpose/sources/python/saved_stacks.hpp"
+#include "interpose/sources/torch/captured_operators.hpp"
 #include "interpose/sources/torch/collective_metadata.hpp"
 #include "interpose/sources/torch/memory.hpp"
 #include "interpose/sources/torch/operators.hpp"
 #include "interpose/sources/torch/optimizer_steps.hpp"
 #include "interpose/sources/torch/user_ranges.hpp"
+#include "interpose/stacks/native_stack.hpp"
+#include "interpose/writer/recorder.hpp"
 
 namespace kerntap::interpose::torch {
 namespace {
@@ -32,50 +34,39 @@ class Registration {
   CallbackHandle handle_ = 0;
 };
 
-class TorchSource final : public cycles::Source {
- public:
-  void update(const cycles::Needs& needs) override {
-    count_optimizer_steps(needs.optimizer_steps);
-    record_memory(needs.recording && needs.content.memory);
-    updating_ = true;
-    if (!exiting_) {
-      operators_.set(needs.recording ? operator_callback(needs.content) : Callback());
-      script_functions_.set(needs.recording ? script_function_callback(needs.content) : Callback());
-      const bool counts_by_range = needs.optimizer_steps && !optimizers_are_hooked();
-      ranges_.set(needs.recording || needs.range_names || counts_by_range ? range_callback() : Callback());
-    }
-    updating_ = false;
-  }
-
-  void after_fork() override {
-    updating_ = false;
-    forked = true;
-    python::unlock_saved_stacks_after_fork();
-  }
-
-  // The last cycle ends after libtorch's static objects, its list of callbacks among them, are destroyed.
-  void before_exit() {
-    exiting_ = true;
-    wait_for(wire::kSecond, [this] { return !updating_; });
-  }
-
-  std::atomic<bool> forked{false};
-
- private:
-  Registration operators_;
-  Registration script_functions_;
-  Registration ranges_;
-  std::atomic<bool> updating_{false};
-  std::atomic<bool> exiting_{false};
+struct Callbacks {
+  Registration operators;
+  Registration script_functions;
+  Registration ranges;
+  Registration captured_operators;
+  std::atomic<bool> updating{false};
+  std::atomic<bool> exiting{false};
 };
-constinit TorchSource source;
+constinit Callbacks callbacks;
 
 std::atomic<bool> library_is_claimed;
 std::atomic<bool> library_is_usable;
+std::atomic<bool> forked;
+std::atomic<bool> has_looked_after_loading;
+
+// The last cycle ends after libtorch's static objects, its list of callbacks among them, are destroyed.
+void before_exit() {
+  callbacks.exiting = true;
+  wait_for(wire::kSecond, [] { return !callbacks.updating; });
+}
+
+[[gnu::cold, gnu::noinline]] void attach_late() {
+  const SystemCallGuard system_calls;
+  ThreadState* thread = thread_state();
+  // Until its constructors have run, libtorch has no operators.
+  if (thread != nullptr && stacks::is_called_by_loader(*thread)) return;
+  has_looked_after_loading = true;
+  if (thread != nullptr) source.attach();
+}
 
 }  // namespace
 
-void attach() {
+void TorchSource::attach() {
   if (!library_is_claimed.exchange(true)) {
     const Found found = load_library();
     if (found == Found::Nothing) library_is_claimed = false;
@@ -83,24 +74,50 @@ void attach() {
     load_collectives();
     guard_cpu_allocator_against_forks();
     // The probe has built that list, so this handler runs before its destructor.
-    std::atexit([] { source.before_exit(); });
+    std::atexit(before_exit);
     library_is_usable = true;
   }
-  if (library_is_usable) cycles::add_source(source);
+  if (library_is_usable) cycles::refresh(*this);
+}
+
+void TorchSource::update(const Needs& needs) {
+  if (!library_is_usable) return;
+  count_optimizer_steps(needs.optimizer_steps);
+  record_memory(needs.recording && needs.content.memory);
+  callbacks.updating = true;
+  if (!callbacks.exiting) {
+    callbacks.operators.set(needs.recording ? operator_callback(needs.content) : Callback());
+    callbacks.script_functions.set(needs.recording ? script_function_callback(needs.content) : Callback());
+    const bool counts_by_range = needs.optimizer_steps && !optimizers_are_hooked();
+    callbacks.ranges.set(needs.recording || needs.range_names || counts_by_range ? range_callback()
+                                                                                 : Callback());
+    callbacks.captured_operators.set(needs.graph_capture ? captured_operator_callback() : Callback());
+  }
+  callbacks.updating = false;
+}
+
+void TorchSource::after_fork() {
+  callbacks.updating = false;
+  forked = library_is_usable.load();
+  abandon_captured_operators();
 }
 
 void on_import() {
-  const Unnoticed unnoticed;
+  const SystemCallGuard system_calls;
   if (!session::start()) return;
-  python::attach();
-  attach();
+  python::source.attach();
+  source.attach();
   static bool steps_are_watched = false;
   if (library_is_usable && python::holds_gil() && !std::exchange(steps_are_watched, true))
-    hook_optimizers(attach);
+    hook_optimizers([] { source.attach(); });
 }
 
-void start_if_forked() {
-  if (source.forked.load(std::memory_order_relaxed) && source.forked.exchange(false)) session::start();
+void on_allocation() {
+  if (library_is_claimed.load(std::memory_order_relaxed)) [[likely]] {
+    if (forked.load(std::memory_order_relaxed) && forked.exchange(false)) session::start();
+  } else if (!has_looked_after_loading && active_segment.epoch != kNotStarted) {
+    attach_late();
+  }
 }
 
 }  // namespace kerntap::interpose::torch

@@ -1,15 +1,24 @@
 // Puts PyTorch's callbacks in place while the cycles need them, and takes them out again.
 #pragma once
 
+#include "interpose/core/source.hpp"
+
 namespace kerntap::interpose::torch {
 
-// Call once the session has started, outside any Recorder. Does nothing if libtorch is not loaded.
-void attach();
+class TorchSource final : public Source {
+ public:
+  // Does nothing if libtorch is not loaded.
+  void attach() override;
+  void update(const Needs& needs) override;
+  void after_fork() override;
+};
+inline constinit TorchSource source;
 
 // `torch._C` is being imported.
 void on_import();
 
-// A forked child that inherited no callback still has to join its parent's later cycles.
-void start_if_forked();
+// The one sign of life of a libtorch that was loaded late and without Python, and of a forked child that
+// inherited no callback.
+void on_allocation();
 
 }  // namespace kerntap::interpose::torch

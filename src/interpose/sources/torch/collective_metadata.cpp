@@ -98,10 +98,10 @@ void describe_nccl_collective(const RecordFunction& call, wire::Token token) {
       if (text.size() >= 2 && text.starts_with('"')) text = text.substr(1, text.size() - 2);
       description.add(key, text);
     }
-    if (key == kNameKey) collective = text;
-    if (key == kRankKey) membership.rank = number;
-    if (key == kGroupSizeKey) membership.size = number;
-    if (key == kGroupDescriptionKey) membership.description = text;
+    if (key == wire::argument::kCollectiveName) collective = text;
+    if (key == wire::argument::kRank) membership.rank = number;
+    if (key == wire::argument::kGroupSize) membership.size = number;
+    if (key == wire::argument::kGroupDescription) membership.description = text;
   }
   publish(token, description, describes_own_place(collective) ? membership : Membership{});
   destroy(map);

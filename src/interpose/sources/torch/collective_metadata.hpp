@@ -8,11 +8,6 @@ namespace kerntap::interpose::torch {
 
 using Description = Arguments<4096>;
 
-constexpr std::string_view kNameKey = "Collective name";
-constexpr std::string_view kRankKey = "Rank";
-constexpr std::string_view kGroupSizeKey = "Group size";
-constexpr std::string_view kGroupDescriptionKey = "Process Group Description";
-
 struct Membership {
   std::int64_t rank = -1;
   std::int64_t size = 0;

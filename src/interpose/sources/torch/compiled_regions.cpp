@@ -115,13 +115,14 @@ class Origins {
 
 wire::Id define_region(Recorder& recorder, std::uint64_t key, RegionId id, python::Code code) {
   Arguments<2 * PATH_MAX> arguments;
-  arguments.add("frame_id", id.frame).add("compile_id", id.compile);
+  arguments.add(wire::argument::kFrameId, id.frame).add(wire::argument::kCompileId, id.compile);
   if (code.is_valid()) {
     std::array<char, PATH_MAX + 16> text;
-    arguments.add("function", python::encode(code.name(), std::span(text).first(1024)));
+    arguments.add(wire::argument::kFunction, python::encode(code.name(), std::span(text).first(1024)));
     const std::size_t size = python::encode(code.file(), std::span(text).first(PATH_MAX)).size();
     const int suffix = std::snprintf(text.data() + size, text.size() - size, ":%d", code.first_line());
-    arguments.add("source", std::string_view(text.data(), size + static_cast<std::size_t>(suffix)));
+    arguments.add(wire::argument::kSource,
+                  std::string_view(text.data(), size + static_cast<std::size_t>(suffix)));
   }
   return recorder->define(wire::Definition::Arguments, key, arguments.bytes());
 }
@@ -134,7 +135,7 @@ void begin_compiled_region(const RecordFunction& call, bool with_stack) {
   Ref code;
   std::uint64_t serial = 0;
   if (id.frame >= 0 && python::holds_gil()) {
-    const python::Interlude interlude;
+    const python::SavedErrorState saved_errors;
     const Origins::Origin& origin = origins.find(id.frame);
     serial = origin.serial;
     if (serial != 0) code = Ref::borrow(origin.reference)();

@@ -32,9 +32,10 @@ Membership add_gloo_group(Description& description) {
     return {};
   }
   membership.description = string_at(name + library.string_size);
-  description.add(kRankKey, membership.rank).add(kGroupSizeKey, membership.size);
-  description.add("Process Group Name", string_at(name));
-  if (!membership.description.empty()) description.add(kGroupDescriptionKey, membership.description);
+  description.add(wire::argument::kRank, membership.rank).add(wire::argument::kGroupSize, membership.size);
+  description.add(wire::argument::kGroupName, string_at(name));
+  if (!membership.description.empty())
+    description.add(wire::argument::kGroupDescription, membership.description);
   return membership;
 }
 
@@ -67,7 +68,7 @@ wire::Id stack_of_gloo_work(Recorder& recorder) {
 
 void describe_gloo_collective(const RecordFunction& call, wire::Token token) {
   Description description;
-  description.add(kNameKey, call.name().substr(kGlooPrefix.size()));
+  description.add(wire::argument::kCollectiveName, call.name().substr(kGlooPrefix.size()));
   if (library.inputs_known) {
     std::int64_t elements = 0;
     const Tensor* last = nullptr;
@@ -76,7 +77,9 @@ void describe_gloo_collective(const RecordFunction& call, wire::Token token) {
       last = &input.tensor();
       elements += last->element_count();
     }
-    if (last != nullptr) description.add("In msg nelems", elements).add("dtype", scalar_type_name(*last));
+    if (last != nullptr)
+      description.add(wire::argument::kElementsIn, elements)
+          .add(wire::argument::kElementType, scalar_type_name(*last));
   }
   const Membership membership =
       gloo_backend != nullptr && library.fields_known ? add_gloo_group(description) : Membership{};

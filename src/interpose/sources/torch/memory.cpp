@@ -54,8 +54,10 @@ void on_out_of_memory(std::int64_t bytes, std::size_t allocated, std::size_t res
   if (!wants_memory_reports()) return;
   if (Recorder recorder; recorder) {
     Arguments<> arguments;
-    arguments.add("Bytes", bytes).add("Total Allocated", allocated).add("Total Reserved", reserved);
-    arguments.add("Device Type", +device.type).add("Device Id", +device.index);
+    arguments.add(wire::argument::kRequestedBytes, bytes)
+        .add(wire::argument::kTotalAllocated, allocated)
+        .add(wire::argument::kTotalReserved, reserved);
+    arguments.add(wire::argument::kDeviceType, +device.type).add(wire::argument::kDeviceId, +device.index);
     recorder.begin(wire::Span::Mark, recorder->text("[OutOfMemory]"), recorder->arguments(arguments.bytes()));
   }
 }

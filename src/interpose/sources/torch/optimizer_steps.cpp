@@ -51,7 +51,7 @@ bool is_in_nested_step() {
 void set_tripwire();
 
 void on_tripwire(Object* /*capsule*/) {
-  const python::Interlude interlude;
+  const python::SavedErrorState saved_errors;
   set_tripwire();
   if (counting && open_steps == 0 && !is_in_nested_step()) cycles::step_ended();
 }
@@ -77,7 +77,7 @@ bool install_hook() {
 }
 
 Object* after_import(Object* /*self*/, Object* /*arguments*/) {
-  const python::Interlude interlude;
+  const python::SavedErrorState saved_errors;
   install_hook();
   return python::none().release();
 }
@@ -98,7 +98,7 @@ void leave_optimizer_step() {
 // The hook goes in once and stays: adding it later would make Dynamo compile the step again.
 void hook_optimizers(void (*on_hooked)()) {
   after_hooking = on_hooked;
-  const python::Interlude interlude;
+  const python::SavedErrorState saved_errors;
   if (install_hook()) return;
   // The import system drops its lock for a module when that import ends.
   static constexpr python::Method kAfterImport{"kerntap_after_import", after_import};

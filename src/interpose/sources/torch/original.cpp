@@ -6,7 +6,7 @@
 namespace kerntap::interpose::torch {
 
 void* find_original(const char* symbol, const char* library_name, const void* caller) {
-  const Unnoticed unnoticed;
+  const SystemCallGuard system_calls;
   void* address = dlsym(RTLD_NEXT, symbol);
   if (address == nullptr) address = find_in_loaded(library_name, symbol);
   // A wheel may carry its own copy under another name, which the caller then depends on.

@@ -77,10 +77,10 @@ void add_extents(Shapes& shapes, std::span<const Value> values, Tensor::Extents 
 
 [[gnu::noinline]] wire::Id describe(Recorder& recorder, std::span<const Value> inputs, std::uint64_t hash) {
   Shapes shapes;
-  add_extents(shapes.key("Input Dims").begin_list(), inputs, &Tensor::sizes);
-  shapes.end_list().key("Input type").begin_list();
+  add_extents(shapes.key(wire::argument::kInputDims).begin_list(), inputs, &Tensor::sizes);
+  shapes.end_list().key(wire::argument::kInputTypes).begin_list();
   for (const Value& value : inputs) shapes.value(type_name(value));
-  add_extents(shapes.end_list().key("Input Strides").begin_list(), inputs, &Tensor::strides);
+  add_extents(shapes.end_list().key(wire::argument::kInputStrides).begin_list(), inputs, &Tensor::strides);
   return recorder->define(wire::Definition::Arguments, hash, shapes.end_list().bytes());
 }
 

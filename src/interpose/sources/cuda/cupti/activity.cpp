@@ -1,8 +1,10 @@
 #include "interpose/sources/cuda/cupti/activity.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <mutex>
 #include <new>
+#include <utility>
 
 #include "interpose/core/cycles.hpp"
 #include "interpose/core/segments.hpp"
@@ -13,37 +15,64 @@
 #include "interpose/sources/cuda/cupti/callbacks.hpp"
 #include "interpose/sources/cuda/cupti/gpu_records.hpp"
 #include "interpose/sources/cuda/cupti/libcupti.hpp"
+#include "interpose/sources/cuda/recent_calls.hpp"
+#include "interpose/writer/arguments.hpp"
+#include "interpose/writer/facts.hpp"
 #include "wire/doorbell.hpp"
 
 namespace kerntap::interpose::cupti {
 namespace {
 
 constexpr std::int64_t kExitWaitNs = 2 * wire::kSecond;
-constexpr std::int64_t kHandOverWaitNs = wire::kSecond / 4;
+constexpr std::int64_t kLongestExitPauseNs = 100 * wire::kMillisecond;
+constexpr std::int64_t kPatienceNs = wire::kSecond / 4;
+constexpr std::int64_t kSwitchWaitNs = 2 * wire::kSecond;
 constexpr const char* kOtherTool =
     "another profiler (such as torch.profiler or Nsight) uses CUPTI, which serves one at a time";
 
-// Never KERNEL, which serialises kernels. Copies and memsets stay on: graphs leak memory without them.
-constexpr std::array kKinds{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
-                            CUPTI_ACTIVITY_KIND_MEMSET, CUPTI_ACTIVITY_KIND_SYNCHRONIZATION,
-                            CUPTI_ACTIVITY_KIND_OVERHEAD};
+// Before CUDA 13.0 Update 1, switching kernels off can deadlock.
+constexpr std::uint32_t kFirstVersionToSwitchKernelsOff = 130001;
 
+// Never KERNEL, which serialises kernels. The others are on whenever kernels are: graphs leak memory
+// otherwise.
+constexpr std::array kWorkKinds{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
+                                CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET};
+constexpr std::array kOtherKinds{CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, CUPTI_ACTIVITY_KIND_OVERHEAD};
+
+using Flush = LateRecords::Flush;
 enum class Phase : std::uint8_t { Detached, Attaching, Attached, Left };
+enum class Collection : std::uint8_t { Off, On, Stopping };
 
-// The buffer callbacks take neither lock, so CUPTI may be called under them.
 struct State {
-  std::mutex switch_mutex;
-  std::mutex flush_mutex;
+  std::mutex mutex;  // taken through CuptiAccess alone
   std::atomic<Phase> phase{Phase::Detached};
-  std::atomic<bool> collecting{false};
+  std::atomic<Collection> collection{Collection::Off};
+  std::atomic<bool> wanted{false};
+  std::atomic<bool> context_exists{false};
   std::atomic<bool> other_tool_came{false};
-  std::atomic<std::uint32_t> standing_losses{0};
-  std::atomic<bool> api_records_on{false};
-  bool wanted = false;
+  std::uint32_t injecting_tid = 0;
+  bool api_records_on = false;
   bool devices_dumped = false;
   CUpti_SubscriberHandle subscriber = nullptr;
 };
 constinit State state;
+
+// The right to call CUPTI, for one thread at a time. It is only ever tried, up to a deadline: the holder may
+// be waiting inside CUPTI for a lock of CUPTI's own, which a thread in one of our callbacks holds.
+class CuptiAccess {
+ public:
+  explicit CuptiAccess(std::int64_t timeout_ns = kPatienceNs) {
+    wait_for(timeout_ns, [this] { return lock_.try_lock(); });
+  }
+  explicit operator bool() const { return lock_.owns_lock(); }
+
+ private:
+  SystemCallGuard guard_;
+  std::unique_lock<std::mutex> lock_{state.mutex, std::defer_lock};
+};
+
+// While cuInit runs, a second thread inside CUPTI can crash the driver.
+bool this_thread_may_call() { return state.context_exists || current_tid() == state.injecting_tid; }
 
 template <class... Values>
 void set_status(const char* format, Values... values) {
@@ -55,57 +84,54 @@ void set_status(const char* format, Values... values) {
 template <class... Values>
 void step_aside(const char* format, Values... values) {
   state.phase = Phase::Left;
-  state.collecting = false;
-  state.standing_losses = wire::kGpuUnavailable;
-  segments::mark_unsealed(wire::kGpuUnavailable);
+  segments::mark_from_now_on(wire::kGpuUnavailable);
   set_status(format, values...);
   session::note("GPU work is not recorded: %s", session::area().gpu.data());
+  state.collection = Collection::Off;
   segments::seal_all();
 }
 
 // CUPTI's manual promises correlation ids only while API records are on. Other profilers get them without,
 // which is cheaper, so the records go on only once a kernel has come with no id.
 void fall_back_on_api_records() {
-  if (!ids_were_missing() || state.api_records_on.exchange(true)) return;
+  if (!ids_were_missing() || std::exchange(state.api_records_on, true)) return;
   enable_api_records(true);
   session::note(
       "CUPTI left the first kernels without a link to their launch; later ones have it, at a higher cost");
+}
+
+// Any call may end in a fatal error, which is then the cause to give.
+void enable_kind(CUpti_ActivityKind kind) {
+  if (state.phase != Phase::Attached) return;
+  const CUptiResult result = library.cuptiActivityEnable(kind);
+  if (result == CUPTI_SUCCESS || state.phase != Phase::Attached) return;
+  if (kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)
+    return session::note("CUPTI would not record activity kind %d: %s", kind, library.describe(result));
+  enable_call_callbacks(state.subscriber, false);
+  step_aside("CUPTI would not trace kernels: %s", library.describe(result));
 }
 
 // Callbacks go on first and off last, so that every recorded kernel's launch was seen.
 void switch_on() {
   enable_call_callbacks(state.subscriber, true);
   fall_back_on_api_records();
-  take_clock_pair();
-  for (const CUpti_ActivityKind kind : kKinds) {
-    const CUptiResult result = library.cuptiActivityEnable(kind);
-    if (result == CUPTI_SUCCESS) continue;
-    if (kind == kKinds.front()) {
-      enable_call_callbacks(state.subscriber, false);
-      return step_aside("CUPTI would not trace kernels: %s", library.describe(result));
-    }
-    session::note("CUPTI would not record activity kind %d: %s", kind, library.describe(result));
-  }
-  state.collecting = true;
+  if (state.context_exists) take_clock_pair();
+  std::ranges::for_each(kWorkKinds, enable_kind);
+  std::ranges::for_each(kOtherKinds, enable_kind);
+  state.collection = Collection::On;
+  if (state.phase != Phase::Attached) state.collection = Collection::Off;
   wire::ring_doorbell(session::area());
 }
 
+// An older CUPTI goes on delivering the GPU's work, which then finds no segment and is discarded.
 void switch_off() {
-  for (const CUpti_ActivityKind kind : kKinds) library.cuptiActivityDisable(kind);
-  if (state.api_records_on.exchange(false)) enable_api_records(false);
+  if (library.version >= kFirstVersionToSwitchKernelsOff)
+    std::ranges::for_each(kWorkKinds, library.cuptiActivityDisable);
+  std::ranges::for_each(kOtherKinds, library.cuptiActivityDisable);
+  if (std::exchange(state.api_records_on, false)) enable_api_records(false);
   enable_call_callbacks(state.subscriber, false);
-  state.collecting = false;
+  state.collection = Collection::Off;
 }
-
-class Collection final : public cycles::Source {
- public:
-  void update(const cycles::Needs& needs) override {
-    const std::lock_guard lock(state.switch_mutex);
-    state.wanted = needs.recording;
-    if (state.wanted && !state.collecting && state.phase == Phase::Attached) switch_on();
-  }
-};
-constinit Collection collection;
 
 bool subscribe() {
   std::array<char, 128> holder{};
@@ -127,9 +153,8 @@ bool subscribe() {
   return result == CUPTI_SUCCESS;
 }
 
-void flush_locked(Flush what) {
-  if (!state.devices_dumped && context_exists()) {
-    state.devices_dumped = true;
+void flush_now(Flush what) {
+  if (!std::exchange(state.devices_dumped, true)) {
     library.cuptiActivityEnableAndDump(CUPTI_ACTIVITY_KIND_DEVICE);
     library.cuptiActivityDisable(CUPTI_ACTIVITY_KIND_DEVICE);
   }
@@ -147,36 +172,128 @@ void flush_locked(Flush what) {
   }
 }
 
-std::unique_lock<std::mutex> lock_for_flush(std::int64_t timeout_ns) {
-  std::unique_lock lock(state.flush_mutex, std::defer_lock);
-  wait_for(timeout_ns, [&] { return lock.try_lock(); });
-  return lock;
+// CUPTI may keep a buffer for good, so it is enough that each launch has had its records.
+bool has_all_records(wire::Epoch epoch, std::uint64_t last_buffer) {
+  return buffers_are_back(last_buffer) || !cuda::recent_launches.awaits_records(epoch);
 }
 
-// Takes in what the GPU finishes within the time, then the rest. False if CUPTI is no longer ours.
-bool leave(std::int64_t timeout_ns) {
-  const auto lock = lock_for_flush(timeout_ns);
-  if (state.phase.exchange(Phase::Left) != Phase::Attached) return false;
-  if (!state.collecting) return true;
-  if (!lock) {
-    segments::mark_unsealed(wire::kGpuRecordsLate);
+bool every_segment_has_all_records(std::uint64_t last_buffer) {
+  for (wire::Epoch epoch = segments::oldest_unsealed(); segments::is_unsealed(epoch); ++epoch) {
+    if (!has_all_records(epoch, last_buffer)) return false;
+  }
+  return true;
+}
+
+// Takes in what the GPU finishes within the time, then the rest. The driver may be shutting down, so the
+// pauses between flushes grow.
+void take_last_records(std::int64_t timeout_ns) {
+  const std::int64_t deadline_ns = wire::clock_ns() + timeout_ns;
+  const std::uint64_t last_buffer = newest_buffer();
+  for (std::int64_t pause_ns = wire::kMillisecond / 10;;
+       pause_ns = std::min(2 * pause_ns, kLongestExitPauseNs)) {
+    flush_now(Flush::Finished);
+    const std::int64_t left_ns = deadline_ns - wire::clock_ns();
+    if (left_ns <= 0 || every_segment_has_all_records(last_buffer)) break;
+    const timespec pause{0, std::min(pause_ns, left_ns)};
+    nanosleep(&pause, nullptr);
+  }
+  flush_now(Flush::Forced);
+}
+
+// False if CUPTI is no longer ours.
+bool leave(const CuptiAccess& access, std::int64_t timeout_ns) {
+  Phase attached = Phase::Attached;
+  if (!state.phase.compare_exchange_strong(attached, Phase::Left)) return false;
+  if (source.late_records() == nullptr) return true;
+  access ? take_last_records(timeout_ns) : segments::mark_unsealed(wire::kGpuRecordsLate);
+  return true;
+}
+
+class GpuRecords final : public LateRecords {
+ public:
+  bool flush(Flush what) override {
+    const CuptiAccess access;
+    if (!access || state.phase != Phase::Attached) return false;
+    flush_now(what);
     return true;
   }
-  const std::uint64_t last = newest_buffer();
-  wait_for(timeout_ns, [last] {
-    flush_locked(Flush::Finished);
-    return buffers_are_back(last);
-  });
-  flush_locked(Flush::Forced);
-  return true;
+
+  std::uint64_t delivery_mark() override { return newest_buffer(); }
+  bool has_delivered(wire::Epoch epoch, std::uint64_t mark) override { return has_all_records(epoch, mark); }
+
+  void rest_if_unneeded() override {
+    const auto is_unneeded = [] { return !state.wanted && segments::newest_unsealed() == 0; };
+    if (!is_unneeded()) return;
+    const CuptiAccess access;
+    Collection expected = Collection::On;
+    if (!access || state.phase != Phase::Attached ||
+        !state.collection.compare_exchange_strong(expected, Collection::Stopping))
+      return;
+    // A cycle that wants to open from here on sees that it must wait.
+    if (is_unneeded()) return switch_off();
+    expected = Collection::Stopping;
+    state.collection.compare_exchange_strong(expected, Collection::On);
+  }
+
+  void finish(std::int64_t timeout_ns) override {
+    if (state.phase != Phase::Attached || !leave(CuptiAccess(timeout_ns), timeout_ns)) return;
+    ignore_callbacks();
+    state.collection = Collection::Off;
+    segments::seal_all();
+  }
+};
+constinit GpuRecords gpu_records;
+
+void describe_cupti() {
+  Arguments<8192> description;
+  description.add(wire::argument::cupti::kVersion, library.version)
+      .add(wire::argument::cupti::kPath, std::string_view(library.path));
+  facts::set(wire::Labelled::Cupti, 0, Kept::of(wire::Definition::Arguments, description.bytes()));
+}
+
+[[gnu::noinline]] void on_first_context() {
+  const SystemCallGuard system_calls;
+  if (state.context_exists.exchange(true) || state.phase != Phase::Attached) return;
+  take_clock_pair();
+  cycles::refresh(source);  // a cycle may have opened meanwhile, on a thread that could not switch CUPTI on
+  wire::ring_doorbell(session::area());
 }
 
 }  // namespace
 
-void attach() {
-  const Unnoticed unnoticed;
-  Phase detached = Phase::Detached;
-  if (!session::start() || !state.phase.compare_exchange_strong(detached, Phase::Attaching)) return;
+void GpuSource::update(const Needs& needs) { state.wanted = needs.recording; }
+
+bool GpuSource::is_ready() const {
+  return !state.wanted || state.collection == Collection::On || state.phase != Phase::Attached ||
+         !this_thread_may_call();
+}
+
+void GpuSource::get_ready() {
+  if (is_ready()) return;
+  if (const CuptiAccess access(kSwitchWaitNs); access && !is_ready()) switch_on();
+  wire::ring_doorbell(session::area());
+}
+
+// With no context there is no GPU work, and so nothing to flush.
+LateRecords* GpuSource::late_records() {
+  return state.collection != Collection::Off && state.context_exists ? &gpu_records : nullptr;
+}
+
+// CUPTI's threads are gone and its locks may be held, so the child of an attached process never calls it.
+void GpuSource::after_fork() {
+  const bool was_attached = state.phase != Phase::Detached;
+  new (&state) State;
+  if (!was_attached) return;
+  state.phase = Phase::Left;
+  ignore_callbacks();
+  abandon_gpu_records();
+}
+
+void on_injection() {
+  const SystemCallGuard system_calls;
+  Phase phase = Phase::Detached;
+  if (!session::start() || !state.phase.compare_exchange_strong(phase, Phase::Attaching)) return;
+  state.injecting_tid = current_tid();
   if (state.other_tool_came) return step_aside("%s", kOtherTool);
   if (const char* cause = load_library(session::settings().cupti_path.data())) {
     return step_aside("CUPTI was not found (%s); name it with --cupti, or see `kerntap doctor`", cause);
@@ -188,69 +305,42 @@ void attach() {
     library.cuptiUnsubscribe(state.subscriber);
     return step_aside("CUPTI would not take buffers: %s", library.describe(result));
   }
+  set_status("%s", "traced");
+  describe_cupti();
   // Since 12.9, CUPTI would report each query of an unfinished event or stream as a wait for it.
   if (library.cuptiActivityEnableAllSyncRecords != nullptr) library.cuptiActivityEnableAllSyncRecords(0);
   enable_control_callbacks(state.subscriber);
-  set_status("%s", "traced");
+  // 12.4 Update 1 and 12.5.0 deliver no callback until some kind of activity has been on.
+  if (library.cuptiActivityEnable(CUPTI_ACTIVITY_KIND_OVERHEAD) == CUPTI_SUCCESS)
+    library.cuptiActivityDisable(CUPTI_ACTIVITY_KIND_OVERHEAD);
+  phase = Phase::Attaching;
+  if (!state.phase.compare_exchange_strong(phase, Phase::Attached)) return;  // after a fatal error
   // Registered after CUPTI's own exit handlers, so it runs before them.
-  std::atexit([] { finish(kExitWaitNs); });
-  state.phase = Phase::Attached;
-  cycles::add_source(collection);
+  std::atexit([] { gpu_records.finish(kExitWaitNs); });
+  cycles::refresh(source);
   service_thread::start();
 }
 
+void on_context() {
+  if (!state.context_exists.load(std::memory_order_relaxed)) [[unlikely]]
+    on_first_context();
+}
+
 void yield_to_other_tool() {
-  const Unnoticed unnoticed;
   state.other_tool_came = true;
-  if (state.phase != Phase::Attached || !leave(kHandOverWaitNs)) return;
-  const std::lock_guard lock(state.switch_mutex);
-  if (state.collecting) {
-    switch_off();
-    library.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);  // it must not be handed our buffers
-  }
+  if (state.phase != Phase::Attached) return;
+  const CuptiAccess access(kSwitchWaitNs);
+  if (!leave(access, kPatienceNs)) return;
+  switch_off();
+  // On any version: the other tool may set CUPTI's clock, which it cannot do while a kind is on.
+  std::ranges::for_each(kWorkKinds, library.cuptiActivityDisable);
+  library.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);  // it must not be handed our buffers
   library.cuptiUnsubscribe(state.subscriber);
   step_aside("%s", kOtherTool);
 }
 
 void on_fatal_error(const char* message) {
   step_aside("CUPTI stopped after a fatal error: %s", message != nullptr ? message : "no reason given");
-}
-
-bool is_collecting() { return state.collecting; }
-
-bool flush(Flush what) {
-  if (!state.collecting) return false;
-  const Unnoticed unnoticed;
-  const auto lock = lock_for_flush(kHandOverWaitNs);
-  if (!lock || state.phase != Phase::Attached) return false;
-  flush_locked(what);
-  return true;
-}
-
-void rest_if_unneeded() {
-  const std::scoped_lock lock(state.flush_mutex, state.switch_mutex);
-  if (!state.wanted && state.collecting && state.phase == Phase::Attached && segments::newest_unsealed() == 0)
-    switch_off();
-}
-
-void finish(std::int64_t timeout_ns) {
-  const Unnoticed unnoticed;
-  if (state.phase != Phase::Attached || !leave(timeout_ns)) return;
-  ignore_callbacks();
-  state.collecting = false;
-  segments::seal_all();
-}
-
-std::uint32_t standing_losses() { return state.standing_losses; }
-
-// CUPTI's threads are gone and its locks may be held, so the child of an attached process never calls it.
-void after_fork() {
-  const bool was_attached = state.phase != Phase::Detached;
-  new (&state) State;
-  if (!was_attached) return;
-  state.phase = Phase::Left;
-  ignore_callbacks();
-  abandon_gpu_records();
 }
 
 }  // namespace kerntap::interpose::cupti

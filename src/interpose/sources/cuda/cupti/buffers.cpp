@@ -5,7 +5,6 @@
 #include <span>
 
 #include "interpose/host/manners.hpp"
-#include "interpose/sources/cuda/cupti/activity.hpp"
 #include "interpose/sources/cuda/cupti/gpu_records.hpp"
 
 namespace kerntap::interpose::cupti {
@@ -48,7 +47,7 @@ std::uint8_t* take_buffer() {
 
 // Null only when memory has run out; CUPTI then drops records and counts them.
 void on_buffer_request(std::uint8_t** buffer, std::size_t* size, std::size_t* max_records) {
-  const Unnoticed unnoticed;
+  const SystemCallGuard system_calls;
   *buffer = take_buffer();
   *size = *buffer != nullptr ? kBufferSize : 0;
   *max_records = 0;
@@ -56,7 +55,7 @@ void on_buffer_request(std::uint8_t** buffer, std::size_t* size, std::size_t* ma
 
 void on_buffer_complete(CUcontext /*context*/, std::uint32_t /*stream*/, std::uint8_t* buffer,
                         std::size_t /*size*/, std::size_t valid_size) {
-  const Unnoticed unnoticed;
+  const SystemCallGuard system_calls;
   const auto used = used_slots();
   const auto slot =
       std::ranges::find_if(used, [buffer](const Slot& candidate) { return candidate.memory == buffer; });

@@ -6,6 +6,7 @@
 #include "interpose/sources/cuda/call_table.hpp"
 #include "interpose/sources/cuda/cuda_calls.hpp"
 #include "interpose/sources/cuda/cupti/activity.hpp"
+#include "interpose/sources/cuda/cupti/graph_callbacks.hpp"
 #include "interpose/sources/cuda/cupti/libcupti.hpp"
 #include "interpose/sources/cuda/recent_calls.hpp"
 
@@ -19,11 +20,11 @@ KERNTAP_DRIVER_CALLS(KERNTAP_DECLARE_DRIVER)
 namespace kerntap::interpose::cupti {
 namespace {
 
-using runtime::CallDetails;
-using runtime::CallKind;
+using cuda::CallDetails;
+using cuda::CallKind;
 
 struct Entry {
-  runtime::CallSpec spec;
+  cuda::CallSpec spec;
   CallDetails (*details)(const void* params);
 };
 
@@ -32,7 +33,7 @@ template <class Params, CallKind Kind>
 CallDetails read_details(const void* params) {
   CallDetails details;
   if constexpr (requires { sizeof(Params); }) {
-    if (params != nullptr) details = runtime::details_of(*static_cast<const Params*>(params));
+    if (params != nullptr) details = cuda::details_of(*static_cast<const Params*>(params));
   }
   if (Kind == CallKind::Submit) details.bytes = CallDetails::kUnknown;
   return details;
@@ -75,11 +76,10 @@ constexpr auto kPositions = [] {
 
 constinit std::atomic<std::uint32_t> generation{1};
 constinit std::atomic<bool> ignored{false};
-constinit std::atomic<bool> context_seen{false};
 
 void switch_callbacks(CUpti_SubscriberHandle subscriber, bool control, bool on) {
   for (const Entry& entry : kEntries) {
-    if (runtime::is_always_watched(entry.spec.kind) != control) continue;
+    if (cuda::is_always_watched(entry.spec.kind) != control) continue;
     // An older CUPTI refuses the ids that it does not know, which is harmless.
     library.cuptiEnableCallback(
         on ? 1 : 0, subscriber,
@@ -91,53 +91,74 @@ void switch_callbacks(CUpti_SubscriberHandle subscriber, bool control, bool on) 
 bool is_inside_call(const OpenCall& call) {
   if (call.wrapped || call.owner == nullptr) return call.wrapped;
   return call.generation == generation.load(std::memory_order_relaxed) ||
-         runtime::is_always_watched(static_cast<const Entry*>(call.owner)->spec.kind);
+         cuda::is_always_watched(static_cast<const Entry*>(call.owner)->spec.kind);
 }
 
 void on_enter(ThreadState& thread, const Entry& entry, const CUpti_CallbackData& data) {
   const CallDetails details = entry.details(data.functionParams);
   if (!is_inside_call(thread.call)) {
-    runtime::enter(thread, entry.spec, details);
+    cuda::enter(thread, entry.spec, details);
     thread.call.owner = &entry;
     thread.call.generation = generation.load(std::memory_order_relaxed);
   }
-  const bool names_kernel = entry.spec.kind == CallKind::Launch && entry.spec.is_driver;
-  runtime::correlate(thread, entry.spec, data.correlationId, details,
-                     names_kernel ? data.symbolName : nullptr);
+  cuda::Link link{.correlation = data.correlationId};
+  if (entry.spec.kind == CallKind::Launch && entry.spec.is_driver && data.context != nullptr)
+    link.kernel_name = data.symbolName;
+  if (entry.spec.kind == CallKind::GraphLaunch)
+    link.graph_records = count_graph_records(static_cast<CUgraphExec>(const_cast<void*>(details.launched)));
+  cuda::correlate(thread, entry.spec, details, link);
 }
 
 void on_return(ThreadState& thread, const Entry& entry, const CUpti_CallbackData& data) {
   // A call that was under way when callbacks came on began before the cycle, and its work stays out too.
-  if (runtime::can_have_gpu_records(entry.spec.kind) && !launch_epochs.get(data.correlationId))
-    launch_epochs.set(data.correlationId, 0);
+  if (cuda::can_have_gpu_records(entry.spec.kind) && data.correlationId != thread.call.correlation &&
+      !cuda::recent_launches.epoch_of(data.correlationId))
+    cuda::recent_launches.add(data.correlationId, 0, 0);
   if (thread.call.owner == &entry) {
     const auto* result = static_cast<const int*>(data.functionReturnValue);
-    runtime::leave(thread, entry.spec, result != nullptr ? *result : 0);
+    cuda::leave(thread, entry.spec, result != nullptr ? *result : 0);
   } else if (entry.spec.kind == CallKind::Start && !is_inside_call(thread.call) &&
              !cycles::in_started_cycle()) {
     cycles::start_called();  // the call that started CUDA was entered before there was a subscriber
   }
 }
 
+[[gnu::noinline]] void on_other_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
+  if (domain == CUPTI_CB_DOMAIN_STATE)
+    return on_fatal_error(static_cast<const CUpti_StateData*>(data)->notification.message);
+  if (domain != CUPTI_CB_DOMAIN_RESOURCE) return;
+  if (id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED) return on_context();
+  if (id == CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING) return cuda::on_module_unload();
+  if (const void* graph = static_cast<const CUpti_ResourceData*>(data)->resourceDescriptor)
+    on_graph_callback(id, *static_cast<const CUpti_GraphData*>(graph));
+}
+
 }  // namespace
 
 void on_callback(void* /*user_data*/, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
   if (ignored.load(std::memory_order_relaxed)) return;
-  if (domain == CUPTI_CB_DOMAIN_STATE)
-    return on_fatal_error(static_cast<const CUpti_StateData*>(data)->notification.message);
   const bool is_driver = domain == CUPTI_CB_DOMAIN_DRIVER_API;
-  if ((!is_driver && domain != CUPTI_CB_DOMAIN_RUNTIME_API) || id >= kIdLimit) return;
+  if (!is_driver && domain != CUPTI_CB_DOMAIN_RUNTIME_API) return on_other_callback(domain, id, data);
+  if (id >= kIdLimit) return;
   const std::uint16_t position = kPositions[is_driver ? 1 : 0][id];
   ThreadState* thread = position != 0 ? thread_state() : nullptr;
   if (thread == nullptr) return;
 
   const auto& call = *static_cast<const CUpti_CallbackData*>(data);
-  if (call.context != nullptr && !context_exists()) context_seen = true;
-  (call.callbackSite == CUPTI_API_ENTER ? on_enter : on_return)(*thread, kEntries[position - 1], call);
+  const Entry& entry = kEntries[position - 1];
+  const bool has_submitted = call.callbackSite == CUPTI_API_EXIT && entry.spec.kind <= CallKind::Copy;
+  if (call.context != nullptr || has_submitted) on_context();
+  (call.callbackSite == CUPTI_API_ENTER ? on_enter : on_return)(*thread, entry, call);
 }
 
 void enable_control_callbacks(CUpti_SubscriberHandle subscriber) {
   library.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR);
+  const auto enable = [subscriber](CUpti_CallbackId id) {
+    library.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_RESOURCE, id);
+  };
+  enable(CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
+  enable(CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING);
+  std::ranges::for_each(kGraphCallbacks, enable);
   switch_callbacks(subscriber, true, true);
 }
 
@@ -154,13 +175,12 @@ void enable_api_records(bool enable) {
     return;
   }
   for (const auto& [spec, details] : kEntries) {
-    if (!runtime::can_have_gpu_records(spec.kind)) continue;
+    if (!cuda::can_have_gpu_records(spec.kind)) continue;
     (spec.is_driver ? library.cuptiActivityEnableDriverApi : library.cuptiActivityEnableRuntimeApi)(
         spec.callback_id, enable ? 1 : 0);
   }
 }
 
 void ignore_callbacks() { ignored = true; }
-bool context_exists() { return context_seen.load(std::memory_order_relaxed); }
 
 }  // namespace kerntap::interpose::cupti

@@ -7,15 +7,12 @@ namespace kerntap::interpose::cupti {
 
 void on_callback(void* user_data, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data);
 
-// Start, stop and the like stay on for good; the rest are on only while collecting.
+// Start, stop, contexts and graphs stay on for good; the rest are on only while collecting.
 void enable_control_callbacks(CUpti_SubscriberHandle subscriber);
 void enable_call_callbacks(CUpti_SubscriberHandle subscriber, bool enable);
 // API records for the calls that give the GPU work. They are never read.
 void enable_api_records(bool enable);
 // For when CUPTI can no longer be asked to stop them.
 void ignore_callbacks();
-
-// Whether any call has run with a context, so that the driver has finished starting.
-bool context_exists();
 
 }  // namespace kerntap::interpose::cupti

@@ -10,27 +10,23 @@
 #include "interpose/core/segments.hpp"
 #include "interpose/core/session.hpp"
 #include "interpose/host/manners.hpp"
+#include "interpose/sources/cuda/cupti/graph_nodes.hpp"
 #include "interpose/sources/cuda/cupti/libcupti.hpp"
 #include "interpose/sources/cuda/cupti/record_names.hpp"
 #include "interpose/sources/cuda/recent_calls.hpp"
 #include "interpose/writer/arguments.hpp"
+#include "interpose/writer/facts.hpp"
 #include "interpose/writer/stream.hpp"
 #include "wire/clock_pair.hpp"
 
 namespace kerntap::interpose::cupti {
 namespace {
 
-constexpr std::size_t kMaxDevices = 64;
 constexpr std::uint32_t kFirstVersionToHandOverData = 22;  // CUPTI 12.4
-
-struct Writer {
-  Stream stream;
-  std::array<Arguments<>, kMaxDevices> devices;
-};
 
 struct State {
   std::mutex mutex;
-  Writer* writer = nullptr;
+  Stream* stream = nullptr;
   wire::GpuClock first_clock;
   wire::GpuClock clock;
   bool clock_is_written = false;
@@ -45,22 +41,11 @@ const Record& as(const CUpti_Activity& record) {
   return reinterpret_cast<const Record&>(record);
 }
 
-void write_device(Stream& stream, std::size_t index) {
-  if (const wire::Id properties = stream.arguments(state.writer->devices[index].bytes())) {
-    stream.write(wire::Label{.value = properties, .key = index}, wire::Labelled::Device);
-  }
-}
-
-// A segment must be readable alone, so each gets the clock, the devices and CUPTI's version.
 Stream& stream_for(wire::Epoch epoch) {
-  Stream& stream = state.writer->stream;
+  Stream& stream = *state.stream;
   if (stream.epoch() != epoch) {
     stream.bind(epoch, wire::Role::Gpu);
     state.clock_is_written = false;
-    Arguments<8192> cupti;
-    cupti.add("version", library.version).add("path", std::string_view(library.path));
-    stream.write(wire::Label{.value = stream.arguments(cupti.bytes())}, wire::Labelled::Cupti);
-    for (std::size_t index = 0; index < kMaxDevices; ++index) write_device(stream, index);
   }
   if (!std::exchange(state.clock_is_written, true)) stream.write(state.clock);
   return stream;
@@ -92,61 +77,69 @@ wire::Epoch epoch_after_seal(const wire::GpuWork& work) {
 }
 
 // The stream of the segment that `work` belongs to, or null if it belongs to none.
-Stream* route(const wire::GpuWork& work) {
-  const std::optional<wire::Epoch> launched_in = launch_epochs.get(work.correlation);
-  wire::Epoch epoch = launched_in ? *launched_in : epoch_by_time(work.start);
+Stream* route(const wire::GpuWork& work, bool is_of_graph = false) {
+  const std::optional<wire::Epoch> launched_in = cuda::recent_launches.epoch_of(work.correlation);
+  // Before 13.1 Update 1, a graph's work may carry the id of any earlier launch, also of one outside cycles.
+  const bool id_is_usable = launched_in && (*launched_in != 0 || !is_of_graph);
+  wire::Epoch epoch = id_is_usable ? *launched_in : epoch_by_time(work.start);
   if (epoch == 0) return nullptr;
   if (work.end == 0 && unfinished_expected) {
-    if (segments::takes_gpu_records(epoch))
-      session::area().segment(epoch).losses.fetch_or(wire::kGpuRecordsLate);
+    if (segments::is_unsealed(epoch)) session::area().segment(epoch).losses.fetch_or(wire::kGpuRecordsLate);
     return nullptr;
   }
-  if (!segments::takes_gpu_records(epoch)) epoch = epoch_after_seal(work);
+  if (!segments::is_unsealed(epoch)) epoch = epoch_after_seal(work);
   return epoch != 0 ? &stream_for(epoch) : nullptr;
 }
 
-void write(wire::GpuActivity activity, wire::GpuWork work, std::string_view name,
+void write(Stream& stream, wire::GpuActivity activity, wire::GpuWork work, std::string_view name,
            const Arguments<>& arguments) {
-  if (Stream* stream = route(work)) {
-    work.name = stream->text(name);
-    work.arguments = stream->arguments(arguments.bytes());
-    stream->write(work, activity);
-  }
+  work.name = stream.text(name);
+  work.arguments = stream.arguments(arguments.bytes());
+  stream.write(work, activity);
+  cuda::recent_launches.count_record(work.correlation);
 }
 
 // Kernels, copies and memsets have these fields alike.
 template <class Record>
 void write_on_stream(wire::GpuActivity activity, const Record& record, std::string_view name,
                      Arguments<>& arguments) {
-  arguments.add("context", record.contextId);
-  if (record.graphId != 0) arguments.add("graph id", record.graphId).add("graph node id", record.graphNodeId);
-  write(activity,
-        {.correlation = record.correlationId,
-         .start = record.start,
-         .end = record.end,
-         .stream = record.streamId,
-         .device = static_cast<std::uint16_t>(record.deviceId)},
-        name, arguments);
+  wire::GpuWork work{.correlation = record.correlationId,
+                     .start = record.start,
+                     .end = record.end,
+                     .stream = record.streamId,
+                     .device = static_cast<std::uint16_t>(record.deviceId)};
+  Stream* stream = route(work, record.graphId != 0);
+  if (stream == nullptr) return;
+  arguments.add(wire::argument::kContext, record.contextId);
+  if (record.graphId != 0) {
+    arguments.add(wire::argument::kGraphId, record.graphId)
+        .add(wire::argument::kGraphNodeId, record.graphNodeId);
+    const graph_nodes::Origin origin = graph_nodes::origin_of(record.graphNodeId);
+    work.node_stack = {origin.native_stack.define_in(*stream), origin.python_stack.define_in(*stream)};
+    work.node_operator = origin.operator_name.define_in(*stream);
+  }
+  write(*stream, activity, work, name, arguments);
 }
 
 void write_kernel(const CUpti_ActivityKernel9& kernel) {
   if (kernel.correlationId == 0) id_missing = true;
   Arguments arguments;
-  arguments.add_list("grid", kernel.gridX, kernel.gridY, kernel.gridZ)
-      .add_list("block", kernel.blockX, kernel.blockY, kernel.blockZ)
-      .add("registers per thread", kernel.registersPerThread)
-      .add("shared memory", std::int64_t{kernel.staticSharedMemory} + kernel.dynamicSharedMemory);
+  arguments.add_list(wire::argument::kGrid, kernel.gridX, kernel.gridY, kernel.gridZ)
+      .add_list(wire::argument::kBlock, kernel.blockX, kernel.blockY, kernel.blockZ)
+      .add(wire::argument::kRegistersPerThread, kernel.registersPerThread)
+      .add(wire::argument::kSharedMemory,
+           std::int64_t{kernel.staticSharedMemory} + kernel.dynamicSharedMemory);
   write_on_stream(wire::GpuActivity::Kernel, kernel, kernel.name != nullptr ? kernel.name : "", arguments);
 }
 
 template <class Copy>
 void write_copy(const Copy& copy) {
   Arguments arguments;
-  arguments.add("bytes", copy.bytes);
+  arguments.add(wire::argument::kBytes, copy.bytes);
   if constexpr (requires { copy.srcDeviceId; }) {
-    arguments.add("fromDevice", copy.srcDeviceId)
-        .add("inDevice", copy.deviceId)
-        .add("toDevice", copy.dstDeviceId);
+    arguments.add(wire::argument::kFromDevice, copy.srcDeviceId)
+        .add(wire::argument::kInDevice, copy.deviceId)
+        .add(wire::argument::kToDevice, copy.dstDeviceId);
   }
   write_on_stream(wire::GpuActivity::Copy, copy, copy_name(copy.copyKind, copy.srcKind, copy.dstKind).data(),
                   arguments);
@@ -154,7 +147,7 @@ void write_copy(const Copy& copy) {
 
 void write_memset(const CUpti_ActivityMemset4& memset) {
   Arguments arguments;
-  arguments.add("bytes", memset.bytes);
+  arguments.add(wire::argument::kBytes, memset.bytes);
   write_on_stream(wire::GpuActivity::Memset, memset, memset_name(memset.memoryKind).data(), arguments);
 }
 
@@ -162,43 +155,43 @@ void write_memset(const CUpti_ActivityMemset4& memset) {
 void write_sync(const CUpti_ActivitySynchronization& sync) {
   const std::string_view name = sync_name(sync.type);
   Arguments arguments;
-  arguments.add("cuda_sync_kind", name).add("context", sync.contextId);
+  arguments.add(wire::argument::kSyncKind, name).add(wire::argument::kContext, sync.contextId);
   if (sync.cudaEventId != CUPTI_SYNCHRONIZATION_INVALID_VALUE)
-    arguments.add("wait_on_cuda_event_id", sync.cudaEventId);
-  if (const auto record = awaited_records.get(sync.correlationId))
-    arguments.add("wait_on_cuda_event_record_corr_id", *record);
-  write(wire::GpuActivity::Sync,
-        {.correlation = sync.correlationId, .start = sync.start, .end = sync.end, .stream = sync.streamId},
-        name, arguments);
+    arguments.add(wire::argument::kAwaitedEvent, sync.cudaEventId);
+  if (const auto record = cuda::event_recordings.get(sync.correlationId))
+    arguments.add(wire::argument::kAwaitedRecord, *record);
+  const wire::GpuWork work{
+      .correlation = sync.correlationId, .start = sync.start, .end = sync.end, .stream = sync.streamId};
+  if (Stream* stream = route(work)) write(*stream, wire::GpuActivity::Sync, work, name, arguments);
 }
 
 void write_overhead(const CUpti_ActivityOverhead3& overhead) {
-  write(wire::GpuActivity::Overhead, {.start = overhead.start, .end = overhead.end},
-        overhead_name(overhead.overheadKind), {});
+  const wire::GpuWork work{.start = overhead.start, .end = overhead.end};
+  if (Stream* stream = route(work))
+    write(*stream, wire::GpuActivity::Overhead, work, overhead_name(overhead.overheadKind), {});
   if (library.version >= kFirstVersionToHandOverData) std::free(overhead.overheadData);
 }
 
 // Its name is ours to free in some versions only. There is one dump per process, so it is left.
 void keep_device(const CUpti_ActivityDevice4& device) {
   // Work names its device by CUDA's numbering, which leaves out what CUDA_VISIBLE_DEVICES hides.
-  if (device.isCudaVisible == 0 || device.id >= kMaxDevices) return;
-  Arguments<>& properties = state.writer->devices[device.id] = {};
-  properties.add("id", device.id)
-      .add("name", std::string_view(device.name != nullptr ? device.name : "").substr(0, 128))
-      .add("totalGlobalMem", device.globalMemorySize)
-      .add("computeMajor", device.computeCapabilityMajor)
-      .add("computeMinor", device.computeCapabilityMinor)
-      .add("maxThreadsPerBlock", device.maxThreadsPerBlock)
-      .add("maxThreadsPerMultiprocessor", device.maxWarpsPerMultiprocessor * device.numThreadsPerWarp)
-      .add("regsPerBlock", device.maxRegistersPerBlock)
-      .add("regsPerMultiprocessor", device.maxRegistersPerMultiprocessor)
-      .add("warpSize", device.numThreadsPerWarp)
-      .add("sharedMemPerBlock", device.maxSharedMemoryPerBlock)
-      .add("sharedMemPerMultiprocessor", device.maxSharedMemoryPerMultiprocessor)
-      .add("numSms", device.numMultiprocessors);
-  // The dump may have waited behind a running kernel, while later cycles began.
-  for (wire::Epoch epoch = segments::oldest_unsealed(); segments::takes_gpu_records(epoch); ++epoch)
-    write_device(stream_for(epoch), device.id);
+  if (device.isCudaVisible == 0) return;
+  Arguments properties;
+  properties.add(wire::argument::device::kId, device.id)
+      .add(wire::argument::device::kName,
+           std::string_view(device.name != nullptr ? device.name : "").substr(0, 128))
+      .add(wire::argument::device::kMemory, device.globalMemorySize)
+      .add(wire::argument::device::kComputeMajor, device.computeCapabilityMajor)
+      .add(wire::argument::device::kComputeMinor, device.computeCapabilityMinor)
+      .add(wire::argument::device::kThreadsPerBlock, device.maxThreadsPerBlock)
+      .add(wire::argument::device::kThreadsPerSm, device.maxWarpsPerMultiprocessor * device.numThreadsPerWarp)
+      .add(wire::argument::device::kRegistersPerBlock, device.maxRegistersPerBlock)
+      .add(wire::argument::device::kRegistersPerSm, device.maxRegistersPerMultiprocessor)
+      .add(wire::argument::device::kWarpSize, device.numThreadsPerWarp)
+      .add(wire::argument::device::kSharedMemoryPerBlock, device.maxSharedMemoryPerBlock)
+      .add(wire::argument::device::kSharedMemoryPerSm, device.maxSharedMemoryPerMultiprocessor)
+      .add(wire::argument::device::kSmCount, device.numMultiprocessors);
+  facts::set(wire::Labelled::Device, device.id, Kept::of(wire::Definition::Arguments, properties.bytes()));
 }
 
 void write_record(const CUpti_Activity& record) {
@@ -227,11 +220,11 @@ void write_record(const CUpti_Activity& record) {
 void write_gpu_records(std::uint8_t* buffer, std::size_t valid_size) {
   if (abandoned) return;
   const std::lock_guard lock(state.mutex);
-  if (state.writer == nullptr) {
-    void* pages = map_pages(sizeof(Writer));
+  if (state.stream == nullptr) {
+    void* pages = map_pages(sizeof(Stream));
     if (pages == nullptr) return segments::mark_unsealed(wire::kGpuDropsUnknown);
-    state.writer = new (pages) Writer;
-    state.writer->stream.open(session::pool(), 0);
+    state.stream = new (pages) Stream;
+    state.stream->open(session::pool(), 0);
   }
   CUpti_Activity* record = nullptr;
   CUptiResult result = CUPTI_SUCCESS;
@@ -265,6 +258,9 @@ void count_lost_records(std::uint64_t count) {
     session::area().segment(epoch).dropped.fetch_add(count);
 }
 
-void abandon_gpu_records() { abandoned = true; }
+void abandon_gpu_records() {
+  abandoned = true;
+  graph_nodes::abandon();
+}
 
 }  // namespace kerntap::interpose::cupti

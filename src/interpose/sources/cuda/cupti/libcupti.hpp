@@ -12,6 +12,9 @@ namespace kerntap::interpose::cupti {
   X(cuptiGetVersion, true)                    \
   X(cuptiGetResultString, true)               \
   X(cuptiGetTimestamp, true)                  \
+  X(cuptiGetGraphId, false)                   \
+  X(cuptiGetGraphNodeId, false)               \
+  X(cuptiGetGraphExecId, false)               \
   X(cuptiSubscribe, true)                     \
   X(cuptiSubscribe_v2, false)                 \
   X(cuptiUnsubscribe, true)                   \

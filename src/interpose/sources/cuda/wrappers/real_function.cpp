@@ -3,13 +3,11 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include <algorithm>
-#include <span>
-
 #include "interpose/host/loader.hpp"
 #include "interpose/host/manners.hpp"
+#include "interpose/writer/hash.hpp"
 
-namespace kerntap::interpose::runtime {
+namespace kerntap::interpose::cuda {
 namespace {
 
 // "libcudart.so.12" for a function in libcudart.so.12.4.127; empty if it is not in a runtime.
@@ -34,52 +32,66 @@ void* look_up(const char* name, const char* caller) {
   return settle_on(function);
 }
 
-std::uintptr_t mapped_size(const void* base) {
-  const auto& header = *static_cast<const ElfW(Ehdr)*>(base);
-  const auto* first = reinterpret_cast<const ElfW(Phdr)*>(static_cast<const char*>(base) + header.e_phoff);
-  std::uintptr_t lowest = UINTPTR_MAX;
-  std::uintptr_t highest = 0;
-  for (const ElfW(Phdr) & segment : std::span(first, header.e_phnum)) {
-    if (segment.p_type != PT_LOAD) continue;
-    lowest = std::min(lowest, segment.p_vaddr);
-    highest = std::max(highest, segment.p_vaddr + segment.p_memsz);
+std::uint64_t name_hash_of(const Dl_info& module) { return hash_text(module.dli_fname) | 1; }
+
+Caller* reuse_entry(std::uint64_t name_hash) {
+  for (Caller* caller = newest_caller; caller != nullptr; caller = caller->older) {
+    std::uint64_t free = 0;
+    if (caller->name_hash.compare_exchange_strong(free, name_hash)) return caller;
   }
-  return highest - lowest;
+  return nullptr;
 }
 
-Caller& entry_for(std::uintptr_t begin, std::uintptr_t size) {
-  static constinit std::array<Caller, 1024> callers{};
-  static constinit std::atomic<std::size_t> taken{0};
-  if (Caller* known = caller_at(begin)) return *known;
-  const std::size_t index = taken++;
-  if (index >= callers.size()) return callers.back();
-  Caller& caller = callers[index];
-  // The last one serves every address.
-  const bool is_last = &caller == &callers.back();
-  caller.begin = is_last ? 0 : begin;
-  caller.size = is_last ? UINTPTR_MAX : size;
-  while (!newest_caller.compare_exchange_weak(caller.older, &caller)) {
+Caller* add_entry(std::uint64_t name_hash) {
+  auto* caller = static_cast<Caller*>(map_pages(sizeof(Caller)));
+  if (caller == nullptr) return nullptr;
+  caller->name_hash = name_hash;
+  while (!newest_caller.compare_exchange_weak(caller->older, caller)) {
   }
+  return caller;
+}
+
+// Null if memory has run out. The caller's functions are then looked up at each call.
+Caller* entry_for(const Dl_info& module, const void* return_address) {
+  const auto address = reinterpret_cast<std::uintptr_t>(return_address);
+  if (Caller* known = caller_at(address)) return known;
+  Caller* caller = reuse_entry(name_hash_of(module));
+  if (caller == nullptr) caller = add_entry(name_hash_of(module));
+  if (caller == nullptr) return nullptr;
+  // Generated code is in no module, so its page stands for one.
+  constexpr std::uintptr_t kPage = 4096;
+  const bool is_generated = module.dli_fbase == nullptr;
+  caller->begin = is_generated ? address & ~(kPage - 1) : reinterpret_cast<std::uintptr_t>(module.dli_fbase);
+  caller->size = is_generated ? kPage : mapped_size(module.dli_fbase);
   return caller;
 }
 
 }  // namespace
 
 void* resolve(std::size_t wrapper, const char* name, const void* return_address) {
-  const Unnoticed unnoticed;
+  const SystemCallGuard system_calls;
   const Dl_info module = module_of(return_address);
   void* function = look_up(name, module.dli_fname);
   // With the loader unusable, a private runtime can be reached only through what was found earlier.
   for (const Caller* other = newest_caller; function == nullptr && other != nullptr; other = other->older)
     function = other->functions[wrapper];
-  // Generated code is in no module, so its page stands for one.
-  constexpr std::uintptr_t kPage = 4096;
-  Caller& caller =
-      module.dli_fbase != nullptr
-          ? entry_for(reinterpret_cast<std::uintptr_t>(module.dli_fbase), mapped_size(module.dli_fbase))
-          : entry_for(reinterpret_cast<std::uintptr_t>(return_address) & ~(kPage - 1), kPage);
-  caller.functions[wrapper].store(function);
+  if (Caller* caller = entry_for(module, return_address)) caller->functions[wrapper].store(function);
   return function;
 }
 
-}  // namespace kerntap::interpose::runtime
+void forget_unloaded_callers() {
+  static constinit std::atomic<std::uint64_t> known_unloads{0};
+  if (newest_caller == nullptr) return;
+  const SystemCallGuard system_calls;
+  const std::uint64_t unloads = count_unloaded_libraries();
+  if (known_unloads.exchange(unloads) == unloads) return;
+  for (Caller* caller = newest_caller; caller != nullptr; caller = caller->older) {
+    if (caller->size == 0) continue;
+    const Dl_info module = module_of(reinterpret_cast<const void*>(caller->begin.load()));
+    if (name_hash_of(module) == caller->name_hash || caller->size.exchange(0) == 0) continue;
+    for (std::atomic<void*>& function : caller->functions) function = nullptr;
+    caller->name_hash = 0;
+  }
+}
+
+}  // namespace kerntap::interpose::cuda

@@ -8,13 +8,14 @@
 #include <atomic>
 #include <cstdint>
 
-namespace kerntap::interpose::runtime {
+namespace kerntap::interpose::cuda {
 
 constexpr std::size_t kMaxWrappers = 160;
 
 struct Caller {
-  std::uintptr_t begin;
-  std::uintptr_t size;
+  std::atomic<std::uintptr_t> begin;
+  std::atomic<std::uintptr_t> size;      // 0 once the module is unloaded
+  std::atomic<std::uint64_t> name_hash;  // 0 while the entry is free for another module
   Caller* older;
   std::array<std::atomic<void*>, kMaxWrappers> functions;
 };
@@ -24,11 +25,16 @@ inline std::atomic<Caller*> newest_caller{nullptr};
 
 [[gnu::always_inline]] inline Caller* caller_at(std::uintptr_t address) {
   Caller* caller = newest_caller.load(std::memory_order_acquire);
-  while (caller != nullptr && address - caller->begin >= caller->size) caller = caller->older;
+  while (caller != nullptr && address - caller->begin.load(std::memory_order_relaxed) >=
+                                  caller->size.load(std::memory_order_acquire))
+    caller = caller->older;
   return caller;
 }
 
 void* resolve(std::size_t wrapper, const char* name, const void* return_address);
+
+// Another module may be loaded where an unloaded one was, and may use another runtime.
+void forget_unloaded_callers();
 
 // Null until `resolve` has run for this wrapper and this caller's module.
 [[gnu::always_inline]] inline void* known_function(std::size_t wrapper, const void* return_address) {
@@ -42,4 +48,4 @@ inline void* real_function(std::size_t wrapper, const char* name, const void* re
   return function != nullptr ? function : resolve(wrapper, name, return_address);
 }
 
-}  // namespace kerntap::interpose::runtime
+}  // namespace kerntap::interpose::cuda

@@ -7,7 +7,7 @@
 #include "interpose/sources/cuda/wrappers/real_function.hpp"
 #include "interpose/writer/recorder.hpp"
 
-namespace kerntap::interpose::runtime {
+namespace kerntap::interpose::cuda {
 
 // What a program gets that finds a wrapper by name with no runtime loaded: cudaErrorInitializationError.
 constexpr int kNoRuntime = 3;
@@ -40,4 +40,4 @@ template <const CallSpec& Spec, class Params, class... Values>
   return call_recorded<Params>(Spec, wrapper, symbol, return_address, values...);
 }
 
-}  // namespace kerntap::interpose::runtime
+}  // namespace kerntap::interpose::cuda

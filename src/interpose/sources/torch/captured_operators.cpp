@@ -1,0 +1,94 @@
+#include "interpose/sources/torch/captured_operators.hpp"
+
+#include <mutex>
+
+#include "interpose/core/session.hpp"
+#include "interpose/host/manners.hpp"
+#include "interpose/sources/python/python_stack.hpp"
+#include "interpose/sources/torch/objects.hpp"
+
+namespace kerntap::interpose::torch {
+namespace {
+
+struct OpenOperator final : Context, OnHeap {
+  const RecordFunction* call = nullptr;
+  const OpenOperator* outer = nullptr;
+  bool in_backward = false;
+};
+
+struct Position {
+  const OpenOperator* innermost;
+  // The latest backward node that had a forward operator. It also stands for what follows it and has none,
+  // such as AccumulateGrad, which runs as soon as its gradient is ready.
+  std::uint64_t forward_key;
+};
+thread_local Position position __attribute__((tls_model("initial-exec"))){};
+
+// The backward pass may be captured in a graph of its own, so these outlast a capture.
+struct ForwardStacks {
+  struct Slot {
+    std::uint64_t key = 0;
+    Kept stack;
+  };
+  std::mutex mutex;
+  std::array<Slot, 32768> slots{};
+
+  Slot& slot_of(std::uint64_t key) { return slots[key % slots.size()]; }
+};
+constinit Undestroyed<ForwardStacks> forward_stacks;
+
+// One thread's consecutive operators get consecutive slots.
+std::uint64_t key_of(std::uint64_t thread, std::int64_t sequence) {
+  return mix(thread, 0) + static_cast<std::uint64_t>(sequence);
+}
+
+void follow_autograd(const RecordFunction& call) {
+  if (call.scope() == kBackwardScope) {
+    position.forward_key = key_of(call.forward_thread(), call.sequence());
+  } else if (Kept stack = session::settings().content.python_stacks() ? python::keep_stack() : Kept()) {
+    const std::uint64_t key = key_of(call.thread(), call.sequence());
+    const std::lock_guard lock(forward_stacks->mutex);
+    forward_stacks->slot_of(key) = {key, std::move(stack)};
+  }
+}
+
+std::unique_ptr<Context> begin(const RecordFunction& call) {
+  std::unique_ptr<OpenOperator> open(new OpenOperator);
+  if (open == nullptr) return nullptr;
+  open->call = &call;
+  open->outer = std::exchange(position.innermost, open.get());
+  open->in_backward = (open->outer != nullptr && open->outer->in_backward) ||
+                      (library.fields_known && call.scope() == kBackwardScope) ||
+                      call.name().starts_with("autograd::engine::evaluate_function");
+  if (library.fields_known && call.sequence() >= 0) follow_autograd(call);
+  return open;
+}
+
+void end(const RecordFunction& /*call*/, Context* context) {
+  const auto* open = static_cast<const OpenOperator*>(context);
+  // If operators did not nest, an outer one may be gone already, so none is trusted.
+  if (open != nullptr) position.innermost = position.innermost == open ? open->outer : nullptr;
+}
+
+}  // namespace
+
+Callback captured_operator_callback() {
+  Callback callback{.start = begin, .end = end};
+  callback.scopes[kFunctionScope] = callback.scopes[kBackwardScope] = true;
+  return callback;
+}
+
+Kept captured_operator_name() {
+  return position.innermost != nullptr ? Kept::text(position.innermost->call->name()) : Kept();
+}
+
+Kept captured_forward_stack() {
+  if (position.innermost == nullptr || !position.innermost->in_backward) return {};
+  const std::lock_guard lock(forward_stacks->mutex);
+  const ForwardStacks::Slot& slot = forward_stacks->slot_of(position.forward_key);
+  return slot.key == position.forward_key ? slot.stack : Kept();
+}
+
+void abandon_captured_operators() { forward_stacks.abandon(); }
+
+}  // namespace kerntap::interpose::torch

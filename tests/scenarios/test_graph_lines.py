@@ -1,0 +1,47 @@
+"""The work of a CUDA graph leads to the line that made its node, not to the line that replays it."""
+
+import os
+
+import pytest
+from harness import BUILT_PROGRAMS, PROGRAMS, kerntap, profile
+from simulated import cases, figures
+
+SOURCE = (PROGRAMS / "awkward_cuda.cpp").read_text().splitlines()
+
+
+def marked(name):
+    (number,) = (number for number, line in enumerate(SOURCE, 1) if line.endswith(f"// line: {name}"))
+    return f"awkward_cuda.cpp:{number}"
+
+
+def source(event):
+    return event["args"]["source"].rsplit("/", 1)[-1]
+
+
+@pytest.mark.parametrize("runtime", ["sim", "sim-static"])
+def test_lines_outlast_the_wait_for_a_cycle_a_clone_and_the_graph_itself(out, runtime):
+    run = profile(
+        out, "--capture", "api", BUILT_PROGRAMS / f"awkward_cuda.{runtime}", "cloned_graph", gpu=True
+    )
+    for trace in cases.cycles_of(run, 2):
+        assert [(kernel["name"], source(kernel)) for kernel in trace.of("kernel")] == [
+            (name, marked(name)) for name in ("first", "second", "added")
+        ]
+        assert "main" in [frame["name"] for frame in trace.stack(trace.of("kernel")[0])]
+        assert source(trace.of("cuda_runtime", "cudaGraphLaunch")[0]) == marked("replay")
+    report = kerntap("report", out).stdout
+    assert all(marked(name) in report for name in ("first", "second", "added"))
+
+
+def test_no_lines_are_kept_when_no_stacks_are_wanted(out):
+    run = profile(out, "--stacks", "none", BUILT_PROGRAMS / "awkward_cuda.sim", "cloned_graph", gpu=True)
+    assert ["source" in kernel["args"] for kernel in run.traces()[0].of("kernel")] == [False] * 3
+
+
+@pytest.mark.skipif("TEST_SANITIZED" in os.environ, reason="the sanitizers have their own memory")
+def test_destroyed_graphs_take_no_memory(out):
+    """Each half makes 160,000 nodes, which would take over 10 MiB if they stayed."""
+    used = figures(
+        profile(out, "--capture", "api", BUILT_PROGRAMS / "awkward_cuda.sim", "graph_churn", gpu=True)
+    )
+    assert used["heap_kib_last"] - used["heap_kib_halfway"] < 2048
