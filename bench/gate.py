@@ -1,142 +1,205 @@
-"""How often `kerntap check` is wrong: on real GPU traces with seeded noise, and on reruns of a CPU script.
+"""How often `kerntap check` is wrong: on real GPU traces with seeded noise, and on reruns beside a load.
 
-python bench/gate.py noise TRACE... [--pairs 100] [--noise 0.05] [--first-seed 0] [--runs 1]
-python bench/gate.py reruns [--runs 20] -- PROGRAM...
+python bench/gate.py noise TRACE...       false alarms, for each kind and level of noise
+python bench/gate.py smallest TRACE...    the smallest slowdown that is caught, likewise
+python bench/gate.py catch TRACE...       a 20% slowdown and an extra launch, under 5% noise on each launch
+python bench/gate.py reruns -- PROGRAM...
 """
 
 import argparse
-import gzip
 import json
+import math
+import multiprocessing
 import random
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from measure import KERNTAP
+from noisy_traces import KINDS, RealTrace
 
-Event = dict[str, Any]
-SLOWDOWN = 1.2
+SLOWDOWNS = (11, 15, 20, 25, 30, 40, 50, 75, 100, 150, 200, 300, 500, 1000)  # in percent
+
+Verdict = dict[str, Any]
 
 
-def check(baseline: Path, *arguments: object) -> subprocess.CompletedProcess[str]:
-    words = [KERNTAP, "check", "--baseline", baseline, *arguments]
-    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False)
+def kerntap(*arguments: object) -> str:
+    done = subprocess.run(list(map(str, [KERNTAP, *arguments])), capture_output=True, text=True, check=False)
     if done.returncode > 1:
         sys.exit(done.stderr)
-    return done
+    return done.stdout
 
 
-class RealTrace:
-    """A trace cut down to its kernels, their launches and its steps."""
+def check(baseline: Path, *arguments: object) -> Verdict:
+    verdict: Verdict = json.loads(kerntap("check", "--json", "--baseline", baseline, *arguments))
+    return verdict
 
-    def __init__(self, path: Path, level: float) -> None:
-        self.level = level
-        events = [
-            event for event in json.loads(gzip.decompress(path.read_bytes()))["traceEvents"] if "dur" in event
-        ]
-        self.kernels = [event for event in events if event["cat"].lower() == "kernel"]
-        launched = {event["args"]["correlation"] for event in self.kernels}
-        calls = [event for event in events if event["cat"] in ("Runtime", "cuda_runtime", "cuda_driver")]
-        self.launches = [event for event in calls if event["args"]["correlation"] in launched]
-        self.steps = [
-            e for e in events if e["name"].startswith("ProfilerStep") and not e["cat"].startswith("gpu")
-        ]
-        self.heads = [(self.head(event), event["name"], event["dur"]) for event in self.kernels + self.steps]
-        self.fixed = [f"{self.head(event)}{event['dur']}}}" for event in self.launches]
 
-    @staticmethod
-    def head(event: Event) -> str:
-        """The event as JSON, up to its duration."""
-        kept = {key: event[key] for key in ("ph", "cat", "name", "pid", "tid", "ts")}
-        return (
-            json.dumps(kept | {"args": {"correlation": event.get("args", {}).get("correlation", 0)}})[:-1]
-            + ',"dur":'
+def failures(verdict: Verdict) -> list[str]:
+    return [failure for one in verdict["checks"] for failure in one["failures"]]
+
+
+class Pair:
+    """A baseline and a second recording, each with noise of its own. No two pairs share a seed."""
+
+    def __init__(self, options: argparse.Namespace, trace: RealTrace, kind: str, level: int, seed: int) -> None:
+        chance = random.Random(f"{trace.name} {kind} {level} {seed}")
+        self.trace, self.scratch = trace, options.scratch
+        self.baseline = self.scratch / "baseline.json"
+        self.main_kernel = trace.main_kernels[seed % len(trace.main_kernels)]
+        before, self.after = (
+            [KINDS[kind](trace, level / 100, chance) for _ in range(options.runs)] for _ in range(2)
         )
+        kerntap("check", "--update", "--baseline", self.baseline, *self.write(before))
 
-    def main_kernels(self) -> list[str]:
-        """The three largest, other than NCCL's, whose time is the other ranks'."""
-        totals: Counter[str] = Counter()
-        for event in self.kernels:
-            totals[event["name"]] += 0 if event["name"].startswith("nccl") else event["dur"]
-        return [name for name, _ in totals.most_common(3)]
-
-    def write(self, path: Path, noise: random.Random, slow: str = "", extra_launch: bool = False) -> Path:
-        lines = [
-            f"{head}{time * noise.gauss(1, self.level) * (SLOWDOWN if name == slow else 1):.3f}}}"
-            for head, name, time in self.heads
-        ]
-        for number, step in enumerate((self.steps or self.launches[:1]) if extra_launch else []):
-            change = {"ts": step["ts"] + 1, "args": {"correlation": 10**12 + number}}
-            lines += [self.head(event | change) + "1}" for event in (self.launches[0], self.kernels[0])]
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(f"[{','.join(lines + self.fixed)}]")
-        return path
-
-
-def with_noise(scratch: Path, path: Path, level: float, seeds: range, runs: int) -> None:
-    baseline = scratch / "baseline.json"
-    trace = RealTrace(path, level)
-    main_kernels = trace.main_kernels()
-
-    def copies(noise: random.Random, slow: str = "", extra_launch: bool = False) -> list[Path]:
+    def write(self, runs: list[list[float]], slowdown: int = 0, extra_launch: bool = False) -> list[Path]:
+        slow = {self.main_kernel: 1 + slowdown / 100}
         return [
-            trace.write(scratch / f"run-{run}" / "trace.json", noise, slow, extra_launch)
-            for run in range(runs)
+            self.trace.write(self.scratch / f"run-{run}" / "trace.json", factors, slow, extra_launch)
+            for run, factors in enumerate(runs)
         ]
 
-    alarms = slowdowns = launches = 0
-    for seed in seeds:
-        noise = random.Random(seed)
-        check(baseline, "--update", *copies(noise))
-        alarms += check(baseline, *copies(noise)).returncode
-        slowdowns += check(baseline, *copies(noise, main_kernels[seed % len(main_kernels)])).returncode
-        launches += check(baseline, *copies(noise, extra_launch=True)).returncode
-    print(
-        f"{path.name}, of {len(seeds)}: {alarms} false alarms; "
-        f"caught {slowdowns} slowdowns and {launches} extra launches"
-    )
+    def check(self, slowdown: int = 0, extra_launch: bool = False) -> Verdict:
+        return check(self.baseline, *self.write(self.after, slowdown, extra_launch))
+
+    def catches(self, slowdown: int) -> bool:
+        """A failure that blames something else is no catch."""
+        return any(line.startswith(f"{self.main_kernel}:") for line in failures(self.check(slowdown)))
+
+    def smallest_caught(self) -> float:
+        low, high = 0, len(SLOWDOWNS)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (low, middle) if self.catches(SLOWDOWNS[middle]) else (middle + 1, high)
+        return SLOWDOWNS[low] if low < len(SLOWDOWNS) else math.inf
 
 
-def with_reruns(scratch: Path, program: list[str], runs: int) -> None:
-    single, pooled = scratch / "single.json", scratch / "pooled.json"
-    check(pooled, "--update", "--runs", runs + 5, "-o", scratch, "--", *program)
-    folders = [scratch / f"run-{number + 1}" for number in range(runs + 5)]
-    check(single, "--update", folders[0])
-    check(pooled, "--update", *folders[:5])
-    for baseline, options in ((single, []), (pooled, []), (single, ["--counts-only"])):
-        failed = [done for folder in folders[5:] if (done := check(baseline, folder, *options)).returncode]
+def pairs(options: argparse.Namespace, traces: list[RealTrace], kind: str, level: int) -> Iterator[Pair]:
+    for trace in traces:
+        for seed in range(options.first_seed, options.first_seed + options.pairs):
+            yield Pair(options, trace, kind, level, seed)
+
+
+def false_alarms(some: Iterator[Pair]) -> str:
+    """With the share of verdicts that say that times were not judged: a gate that judges nothing has no alarm."""
+    alarms = unjudged = count = 0
+    for pair in some:
+        verdict = pair.check()
+        count += 1
+        alarms += not verdict["passed"]
+        unjudged += verdict.get("too_noisy", False)
+        if not verdict["passed"]:
+            print(f"{pair.trace.name}: {failures(verdict)[0]}", file=sys.stderr)
+    return f"{alarms} of {count} ({unjudged / count:.0%})"
+
+
+def smallest_slowdown(some: Iterator[Pair]) -> str:
+    """What is caught in half of the pairs, and in nine of ten."""
+    found = sorted(pair.smallest_caught() for pair in some)
+    return " / ".join(f"{found[math.ceil(share * len(found)) - 1]}%" for share in (0.5, 0.9))
+
+
+def table(options: argparse.Namespace, cell: Callable[[Iterator[Pair]], str]) -> None:
+    traces = [RealTrace(path) for path in options.traces]
+    print("| Noise |", " | ".join(f"{level}%" for level in options.levels), "|")
+    print("|---" * (len(options.levels) + 1) + "|")
+    for kind in options.kinds:
+        cells = [cell(pairs(options, traces, kind, level)) for level in options.levels]
+        print(f"| {kind} |", " | ".join(cells), "|", flush=True)
+
+
+def catch(options: argparse.Namespace) -> None:
+    print("| Trace | Pairs | Slowdowns caught | Extra launches caught |\n|---|---|---|---|")
+    for trace in map(RealTrace, options.traces):
+        slowdowns = launches = 0
+        for pair in pairs(options, [trace], "launch", 5):
+            slowdowns += pair.catches(20)
+            launches += not pair.check(extra_launch=True)["passed"]
+        print(f"| {trace.name} | {options.pairs} | {slowdowns} | {launches} |", flush=True)
+
+
+def load(seed: int) -> None:
+    """Rests or copies memory, in spells from a fraction of a step to a whole run."""
+    chance = random.Random(seed)
+    memory = bytearray(1 << 24)
+    while True:
+        spell = 0.02 * 200 ** chance.random()
+        until = time.monotonic() + spell
+        if chance.random() < 0.6:
+            time.sleep(spell)
+        while time.monotonic() < until:
+            bytes(memory)
+
+
+@contextmanager
+def changing_load(processes: int) -> Iterator[None]:
+    workers = [multiprocessing.Process(target=load, args=(seed,), daemon=True) for seed in range(processes)]
+    for worker in workers:
+        worker.start()
+    try:
+        yield
+    finally:
+        for worker in workers:
+            worker.terminate()
+            worker.join()
+
+
+def reruns(options: argparse.Namespace) -> None:
+    """Each run is judged against the one before it, so that no one lucky baseline decides the result."""
+    root, baseline = options.keep or options.scratch, options.scratch / "baseline.json"
+    folders = [root / f"run-{number}" for number in range(options.reruns + 1)]
+    with changing_load(options.load):
+        for folder in folders:
+            if not folder.exists():
+                kerntap("run", "--quiet", "--format", "json", "--output", folder, *options.program)
+    for pooled in (1, 5):
+        tally: Counter[str] = Counter()
+        for number in range(pooled, len(folders)):
+            kerntap("check", "--update", "--baseline", baseline, *folders[number - pooled : number])
+            verdict = check(baseline, folders[number])
+            tally.update(key for key in ("passed", "too_noisy", "slower_all_over") if verdict.get(key))
+            if not verdict["passed"]:
+                print(f"run {number}: {failures(verdict)[0]}", file=sys.stderr)
+        judged = max(len(folders) - pooled, 0)
         print(
-            " ".join(
-                [f"{len(failed)} false alarms in {runs} reruns, against a {baseline.stem} baseline", *options]
-            )
+            f"Baselines of {pooled}: {judged - tally['passed']} false alarms in {judged} reruns; "
+            f"{tally['too_noisy']} too noisy to judge times, {tally['slower_all_over']} slower all over"
         )
-        for done in failed:
-            print("   ", done.stdout.splitlines()[1])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    modes = parser.add_subparsers(dest="mode", required=True)
-    noise = modes.add_parser("noise")
-    noise.add_argument("traces", nargs="+", type=Path)
-    noise.add_argument("--pairs", type=int, default=100)
-    noise.add_argument("--noise", type=float, default=0.05, help="each duration's relative deviation")
-    noise.add_argument("--first-seed", type=int, default=0)
-    noise.add_argument("--runs", type=int, default=1, help="pooled on each side of a pair")
-    reruns = modes.add_parser("reruns")
-    reruns.add_argument("program", nargs="+")
-    reruns.add_argument("--runs", type=int, default=20)
-    arguments = parser.parse_args()
+    modes = parser.add_subparsers(required=True)
+    for name, action, count in (
+        ("noise", lambda options: table(options, false_alarms), 25),
+        ("smallest", lambda options: table(options, smallest_slowdown), 6),
+        ("catch", catch, 100),
+    ):
+        mode = modes.add_parser(name)
+        mode.set_defaults(action=action)
+        mode.add_argument("traces", nargs="+", type=Path)
+        mode.add_argument("--pairs", type=int, default=count, help="for each trace")
+        mode.add_argument("--first-seed", type=int, default=0)
+        mode.add_argument("--runs", type=int, default=1, help="pooled on each side of a pair")
+        if action is not catch:
+            mode.add_argument("--levels", type=int, nargs="+", default=[2, 5, 10, 20], help="in percent")
+            mode.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
+    mode = modes.add_parser("reruns")
+    mode.set_defaults(action=reruns)
+    mode.add_argument("program", nargs="+")
+    mode.add_argument("--reruns", type=int, default=50)
+    mode.add_argument("--load", type=int, default=multiprocessing.cpu_count(), help="processes")
+    mode.add_argument("--keep", type=Path, help="a folder for the runs; those that it holds are used again")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        if arguments.mode == "noise":
-            seeds = range(arguments.first_seed, arguments.first_seed + arguments.pairs)
-            for path in arguments.traces:
-                with_noise(Path(scratch), path, arguments.noise, seeds, arguments.runs)
-        else:
-            with_reruns(Path(scratch), arguments.program, arguments.runs)
+        options.scratch = Path(scratch)
+        options.action(options)
 
 
 if __name__ == "__main__":

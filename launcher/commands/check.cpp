@@ -3,6 +3,8 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
+#include <fstream>
+
 #include "analysis/compare/baseline.hpp"
 #include "analysis/compare/gate.hpp"
 #include "reading.hpp"
@@ -134,16 +136,32 @@ int update(const CommandLine& line, const Arguments& program, const fs::path& pa
     analysis::require_baseline(path);
   }
   const Profile profile = measure(line, program, line.text(kStepFlag.name));
-  if (!line.has("counts-only")) print_warnings(loose_kernels(profile));
+  if (!line.has("counts-only")) print_warnings(loose_times(profile));
   save_file(path, baseline_text(profile));
   print_result(fmt::format("Wrote {}: {} from {}\n", printable(path.string()),
                            counted(profile.metrics.size(), "metric"), counted(profile.runs, "run")));
   return 0;
 }
 
+// A CI job's summary holds what earlier commands wrote. So only an earlier verdict of ours is replaced, and in
+// GitHub's summary not even that, since one step may check several programs.
+void save_markdown(const fs::path& path, const std::string& text) {
+  std::error_code unknown;
+  if (!fs::is_regular_file(path, unknown) || fs::is_empty(path, unknown)) return save_file(path, text);
+  const char* summary = std::getenv("GITHUB_STEP_SUMMARY");
+  std::string first_line;
+  std::getline(std::ifstream(path), first_line);
+  if (first_line.starts_with(analysis::Verdict::kMarkdownStart) &&
+      (summary == nullptr || !fs::equivalent(path, summary, unknown))) {
+    return save_file(path, text);
+  }
+  if (!(std::ofstream(path, std::ios::app) << '\n' << text << std::flush))
+    throw system_failure("cannot write " + path.string());
+}
+
 void save_reports(const CommandLine& line, const analysis::Verdict& verdict) {
   if (const auto path = line.text("junit")) save_file(*path, verdict.junit());
-  if (const auto path = line.text("markdown")) save_file(*path, verdict.markdown());
+  if (const auto path = line.text("markdown")) save_markdown(*path, verdict.markdown());
   if (line.has("json")) print_result(verdict.json());
 }
 
@@ -161,11 +179,12 @@ int check_command(const Arguments& arguments) {
                           kThresholdFlag,
                           kHostThresholdFlag,
                           kCountThresholdFlag,
+                          {"overall-threshold", "PERCENT", "The same for everything alike (GPU 200, host none)"},
                           {"counts-only", nullptr, "Do not judge times"},
                           {"only", "REGEX", "Judge only the names that match; may be repeated"},
                           {"ignore", "REGEX", "Leave out the names that match; may be repeated"},
                           {"junit", "FILE", "Also write the verdict as JUnit XML"},
-                          {"markdown", "FILE", "Also write the verdict as Markdown"},
+                          {"markdown", "FILE", "Also write the verdict as Markdown, after others' text"},
                           {"json", nullptr, "Print the verdict as JSON"}},
                          {arguments.begin(), dashes});
   if (line.asked_for_help()) return 0;
@@ -178,9 +197,10 @@ int check_command(const Arguments& arguments) {
     line.reject(line.operands().front() + " is not a trace or a folder: to run a program, put -- before it");
   const Patterns only(line, "only");
   const Patterns ignored(line, "ignore");
-  const analysis::GateOptions options{
+  analysis::GateOptions options{
       thresholds_from(line), line.has("counts-only"),
       [&](const std::string& name) { return (only.empty() || only.match(name)) && !ignored.match(name); }};
+  if (line.has("overall-threshold")) options.overall_threshold = line.percentage("overall-threshold", 0);
   if (line.has("update")) return update(line, program, *path);
 
   analysis::Verdict verdict;
@@ -197,7 +217,7 @@ int check_command(const Arguments& arguments) {
   }
   save_reports(line, verdict);
   if (!line.has("json")) print_result(verdict.text());
-  return verdict.failures() == 0 ? 0 : 1;
+  return verdict.regressions.empty() ? 0 : 1;
 }
 
 }  // namespace kerntap::launcher

@@ -58,8 +58,17 @@ int diff_command(const Arguments& arguments) {
     warnings.push_back(fmt::format("the GPUs differ: [{}] and [{}]", fmt::join(before.gpus, ", "),
                                    fmt::join(after.gpus, ", ")));
   }
+  // Another GPU model moves each kernel by its own amount, and that is what the user came to see.
+  const analysis::TimeJudge times(
+      before, after, thresholds,
+      before.gpus == after.gpus ? analysis::Conditions(before, after) : analysis::Conditions(), false);
+  for (const analysis::Side side : {analysis::Side::Gpu, analysis::Side::Host}) {
+    for (const std::string& remark : {times.describe_overall(side), times.describe_noise(side)}) {
+      if (!remark.empty()) warnings.push_back(remark);
+    }
+  }
   print_warnings(warnings);
-  const std::vector<analysis::Change> changes = find_changes(before, after, thresholds);
+  const std::vector<analysis::Change> changes = find_changes(before, after, thresholds.count, times);
   print_result(line.has("json") ? changes_json(changes, warnings) : changes_text(changes, rows));
   return 0;
 }

@@ -29,13 +29,17 @@ analysis::Summary summarize(formats::Format format, const fs::path& path) {
                              [&](trace::Sink& sink) { read(format, path, sink); });
 }
 
+std::vector<analysis::Change> changes(const analysis::Profile& before, const analysis::Profile& after) {
+  return find_changes(before, after, 0, {before, after, {}, {before, after}, false});
+}
+
 // An Error that escapes from here aborts.
 void use_trace(const fs::path& path, const analysis::Summary& summary) noexcept {
   text_report(summary, 3);
   html_report(summary, summary.warnings());
   const analysis::Profile profile = analysis::make_profile({&summary, 1});
-  if (!find_changes(profile, profile, {}).empty()) std::abort();
-  changes_text(find_changes({}, profile, {}), 3);
+  if (!changes(profile, profile).empty()) std::abort();
+  changes_text(changes({}, profile), 3);
 
   const fs::path copy = scratch_folder() / ("fuzz-" + std::to_string(::getpid()));
   for (const auto format : {formats::Format::Perfetto, formats::Format::Json}) {

@@ -1,12 +1,14 @@
 """diff and check, on traces of a small model that is edited in known ways."""
 
 import json
+import math
 import random
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from harness import kerntap
-from made_traces import HOSTILE, Made, own, pick, refusal, succeed
+from made_traces import HOSTILE, Made, by, own, pick, refusal, succeed
 
 
 def model(steps=5, shift=0, gemm=100, gemm_name="gemm", noise=None, edit=None, **top):
@@ -69,6 +71,9 @@ class Gate:
 
     def status(self, made, *options):
         return self.check(made, *options).returncode
+
+    def verdict(self, made, *options):
+        return json.loads(self.check(made, "--json", *options).stdout)
 
     def diff(self, made):
         changes = json.loads(
@@ -384,7 +389,7 @@ def test_a_baseline_survives_reformatting_and_refuses_damage(gate):
     assert gate.status(model()) == 0
 
     for damaged, message in [
-        (json.dumps(content | {"kerntap_baseline": 2}), "another version"),
+        (json.dumps(content | {"kerntap_baseline": 99}), "another version"),
         (text.replace('"noise"', '"nois"'), '"nois" has no meaning'),
         (text.replace('"count": 8', '"count": -8'), "expected a number"),
         (text[:200], "ends in the middle"),
@@ -409,3 +414,165 @@ def test_the_verdict_is_valid_junit_markdown_and_json_for_any_name(gate, tmp_pat
     (line,) = [line for line in (tmp_path / "m.md").read_text().splitlines() if "onerror" in line]
     assert line.startswith("- `` </script>")
     assert line.endswith("model.py:9 ``")
+
+
+def test_markdown_keeps_what_others_wrote_and_replaces_only_an_earlier_verdict(gate, tmp_path):
+    summary, own_file = tmp_path / "summary", tmp_path / "verdict.md"
+    summary.write_text("42 tests passed")
+    for path in (summary, own_file, own_file):
+        gate.check(model(), "--markdown", path)
+
+    assert summary.read_text() == "42 tests passed\n## kerntap check: passed\n"
+    assert own_file.read_text() == "## kerntap check: passed\n"
+
+    arguments = ("--baseline", gate.baseline, tmp_path / "new.json", "--markdown", own_file)
+    kerntap("check", *arguments, env={"GITHUB_STEP_SUMMARY": str(own_file)})
+    assert own_file.read_text().count("## kerntap check: passed\n") == 2
+
+
+def test_a_baseline_of_the_first_version_still_judges(gate):
+    gate.baseline = Path(__file__).parents[1] / "fixtures" / "baseline-v1.json"
+
+    assert gate.check(model()).stdout == "kerntap check: passed\n"
+    assert "relu: 8 to 9 per step, new at model.py:77" in gate.check(model(edit=extra_launch)).stdout
+    assert gate.verdict(model(gemm=120))["regressions"][0]["source"] == "model.py:20"
+
+
+def test_one_changed_line_is_one_regression_and_the_largest_comes_first(gate):
+    def edit(made, start):
+        syncs(made, start)
+        made.copy("Memcpy DtoH (Device -> Pageable)", start + 200, 1, 4, at="model.py:88")
+        for number in range(20):
+            made.kernel(f"new{number}", start + 300 + 50 * number, 40, at="model.py:90")
+
+    regressions = gate.verdict(model(edit=edit))["regressions"]
+
+    assert [pick(one, "source", "checks") for one in regressions] == [
+        ("model.py:90", ["launches", "kernels", "GPU time"]),
+        ("model.py:88", ["syncs", "copies", "bytes copied"]),
+    ]
+    assert len(regressions[0]["failures"]) == 22
+    text = gate.check(model(edit=edit)).stdout
+    assert text.startswith("Regression at model.py:90, in launches, kernels, GPU time\n")
+    assert text.endswith("FAILED with 2 regressions\n")
+
+
+def many_kernels(factor=lambda kernel, step, launch: 1, steps=4):
+    """Twenty kernels, the first the longest, each three times a step and on a line of its own."""
+    made = Made()
+    for step in range(steps):
+        made.step(step, step * 10**6, 10**6)
+        for kernel in range(20):
+            for launch in range(3):
+                time = round(2000 / (kernel + 1) * factor(kernel, step, launch), 3)
+                start = step * 10**6 + 10_000 * (3 * kernel + launch) + 9
+                made.kernel(f"k{kernel}", start, time, at=f"model.py:{kernel + 1}")
+    return made
+
+
+def blamed(verdict):
+    return [regression["source"] for regression in verdict["regressions"]]
+
+
+def test_a_slowdown_of_everything_looks_like_the_machine_and_is_never_silent(gate, tmp_path):
+    gate.update(many_kernels())
+    slower = many_kernels(lambda *_: 1.4)
+
+    done = gate.check(slower, "--junit", tmp_path / "j.xml")
+
+    assert done.returncode == 0
+    assert "moved together, by +40%: that looks like a slower machine" in done.stdout
+    assert "--overall-threshold" in done.stdout
+    assert done.stdout.endswith("passed, but everything is slower, as on a slower machine\n")
+    assert "+40%" in ElementTree.parse(tmp_path / "j.xml").findtext("testcase/system-out")
+    assert gate.verdict(slower)["slower_all_over"]
+    assert gate.status(slower, "--only", "^k0$") == 0
+    assert gate.status(slower, "--overall-threshold", "50") == 0
+    assert blamed(gate.verdict(slower, "--overall-threshold", "30")) == [None]
+    assert gate.status(many_kernels(lambda *_: 4)) == 1
+    assert len([key for key in gate.diff(slower) if key[0] == "kernel"]) == 20
+    assert "slower machine" in kerntap("diff", tmp_path / "base-0", tmp_path / "new.json").stderr
+
+
+def test_a_kernel_that_slowed_more_than_the_machine_fails(gate):
+    gate.update(many_kernels())
+
+    assert blamed(gate.verdict(many_kernels(lambda kernel, *_: 1.8 if kernel == 2 else 1.4))) == ["model.py:3"]
+
+
+@pytest.mark.parametrize("slowed", [2, 10, 15])
+def test_slowdowns_of_many_kernels_do_not_hide_each_other(gate, slowed):
+    gate.update(many_kernels())
+
+    verdict = gate.verdict(many_kernels(lambda kernel, *_: 1.3 + kernel / 100 if kernel < slowed else 1))
+
+    assert blamed(verdict) == [f"model.py:{kernel + 1}" for kernel in range(slowed)]
+    assert slowed == 2 or "looks like the program" in verdict["notes"][0]
+
+
+def test_kernels_that_grew_faster_do_not_make_the_others_fail(gate):
+    gate.update(many_kernels())
+
+    assert gate.status(many_kernels(lambda kernel, *_: 0.5 if kernel else 1)) == 0
+
+
+def test_noise_that_no_step_shows_is_found_in_the_other_kernels_and_counts_are_still_judged(gate):
+    def noisy(seed, slowdown=1):
+        noise = random.Random(seed)
+        factors = [math.exp(noise.gauss(0, 0.2)) for _ in range(20)]
+        return many_kernels(lambda kernel, *_: factors[kernel] * (1 if kernel else slowdown))
+
+    gate.update(noisy(0))
+
+    for seed in range(1, 11):
+        verdict = gate.verdict(noisy(seed))
+        assert pick(verdict, "passed", "too_noisy") == (True, True)
+        assert "too noisy to judge: k0 could slow by" in by(verdict["checks"])["GPU time"]["skipped"]
+    assert blamed(gate.verdict(noisy(1, slowdown=10))) == ["model.py:1"]
+    more = noisy(1)
+    extra_launch(more, 5)
+    assert blamed(gate.verdict(more)) == ["model.py:77"]
+
+
+def test_one_long_launch_in_a_single_step_is_a_hiccup(gate):
+    noise = random.Random(3)
+
+    def one_step(*slowdowns):
+        return many_kernels(
+            lambda kernel, _, launch: noise.gauss(1, 0.04) * (1 if kernel else slowdowns[launch]), steps=1
+        )
+
+    gate.update(one_step(1, 1, 1))
+
+    assert gate.status(one_step(1.9, 1, 1)) == 0
+    assert gate.status(one_step(1.3, 1.3, 1.3)) == 1
+    assert gate.status(one_step(10, 1, 1)) == 1
+
+
+def test_pooled_runs_at_different_paces_do_not_loosen_each_kernel(gate):
+    gate.update(*(many_kernels(lambda *_, pace=pace: pace) for pace in (0.8, 1, 1.2)))
+
+    assert blamed(gate.verdict(many_kernels(lambda kernel, *_: 1 if kernel else 1.15))) == ["model.py:1"]
+
+
+def host_steps(pace=1, stall=0, pause=0):
+    """Ten short operators and a long one. A stall hits each short one now and then, and the long one always."""
+    made = Made()
+    for step in range(10):
+        now = start = step * 10**6
+        for number in range(11):
+            time = 100 + 1000 * stall * (number == step) if number < 10 else 10_000 * (1 + stall)
+            made.span("cpu_op", f"aten::op{number}", now + 1, time * pace)
+            now += time * pace + 1
+        made.step(step, start, now - start + pause + 1)
+    return made
+
+
+def test_a_busy_or_slow_host_is_told_from_a_slower_program(gate):
+    gate.update(host_steps())
+
+    assert pick(gate.verdict(host_steps(stall=1)), "passed", "too_noisy") == (True, True)
+    assert pick(gate.verdict(host_steps(pace=2)), "passed", "slower_all_over") == (True, True)
+    assert gate.status(host_steps(pace=2), "--overall-threshold", "50") == 1
+    assert "whole step: 11.0 ms to 21.0 ms" in gate.check(host_steps(pause=10_000)).stdout.partition("Notes")[0]
+    assert gate.status(host_steps(stall=1, pause=100_000)) == 1

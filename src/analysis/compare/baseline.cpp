@@ -10,7 +10,7 @@ namespace kerntap::analysis {
 namespace {
 
 constexpr std::string_view kVersionKey = "kerntap_baseline";
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;  // version 1 lacks "longest_us" and the times of launch calls
 constexpr double kLargestNumber = 1e15;
 
 // No exponent and no ".0", which reviewers stumble over.
@@ -30,6 +30,7 @@ JsonObject metric_json(const std::pair<const MetricKey, Metric>& entry) {
   if (metric.ns > 0) {
     object.time("time_us", std::llround(metric.ns));
     object.raw("noise", fmt::format("{:.4f}", std::hypot(metric.error, metric.spread)));
+    if (metric.longest_ns > 0) object.time("longest_us", std::llround(metric.longest_ns));
   }
   object.add("name", key.name);
   if (metric.places.empty()) return object;
@@ -50,7 +51,7 @@ class BaselineReader {
     bool versioned = false;
     json_.members([&](const std::string& key) {
       if (key == kVersionKey) {
-        if (number() != kVersion)
+        if (const double version = number(); version != 1 && version != kVersion)
           throw json_.failure("written by another version of kerntap: upgrade, or use --update");
         versioned = true;
       } else if (key == "runs" || key == "ranks") {
@@ -124,6 +125,7 @@ class BaselineReader {
     const double count = take("count", 0);
     metric.counts = {count, take("low_median", count), take("high_median", count), take("most", count)};
     metric.ns = take("time_us", 0) * 1000;
+    metric.longest_ns = take("longest_us", 0) * 1000;
     metric.spread = take("noise", 0);
     if (!numbers.empty()) throw unknown(numbers.begin()->first);
     if (!profile_.metrics.emplace(key, metric).second)

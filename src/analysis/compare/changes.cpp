@@ -3,23 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numbers>
 
 #include "support/json_text.hpp"
 
 namespace kerntap::analysis {
 namespace {
 
-// The chance that noise alone gives a change of time must be below this: 3.25 standard errors.
-constexpr double kChance = 0.0006;
-// A miss costs most in the main kernels, so they share a further chance, by the square of their time.
-// No one of them takes so much that a program with a few large kernels has more false alarms.
-constexpr double kChanceOfMainKernels = 0.02;
-constexpr double kMostChance = 0.0025;
-// A change's least share of the step's compute time or host time, which keeps trifles out.
-constexpr double kLeastGpuShare = 0.004;
-constexpr double kLeastHostShare = 0.02;
-constexpr double kLeastHostNs = 100'000;
 constexpr double kRounding = 1e-9;
 constexpr std::size_t kMostSources = 3;
 constexpr int kDiffSchema = 1;
@@ -67,31 +56,19 @@ std::string count_text(Measure measure, double count) {
 
 class Comparison {
  public:
-  Comparison(const Profile& before, const Profile& after, const Thresholds& thresholds)
-      : before_(before), after_(after), thresholds_(thresholds) {
-    std::map<Unit, double> operators;
-    for (const auto& [key, metric] : before.metrics) {
-      if (is_compute(key)) {
-        gpu_ns_[key.unit] += metric.ns;
-        squared_gpu_ns_[key.unit] += metric.ns * metric.ns;
-      }
-      if (key.measure == Measure::Operator) operators[key.unit] += metric.ns;
-      if (key.measure == Measure::Range || key.measure == Measure::Call)
-        host_ns_[key.unit] = std::max(host_ns_[key.unit], metric.ns);
-    }
-    for (const auto& [unit, ns] : operators) host_ns_[unit] = std::max(host_ns_[unit], ns);
-  }
+  Comparison(const Profile& before, const Profile& after, double count_threshold, const TimeJudge& times)
+      : before_(before), after_(after), count_threshold_(count_threshold), times_(times) {}
 
   void compare(const MetricKey& key, const Metric& before, const Metric& after,
                std::vector<Change>& changes) {
     const bool same = same_units(before_, after_, key.unit);
     std::vector<Direction> directions;
-    if (count_rose(before.counts, after.counts, same, thresholds_.count)) {
+    if (count_rose(before.counts, after.counts, same, count_threshold_)) {
       directions.push_back(before.counts.most == 0 ? Direction::Added : Direction::More);
-    } else if (count_rose(after.counts, before.counts, same, thresholds_.count)) {
+    } else if (count_rose(after.counts, before.counts, same, count_threshold_)) {
       directions.push_back(after.counts.most == 0 ? Direction::Removed : Direction::Fewer);
     }
-    if (time_moved(key, before, after))
+    if (times_.moved(key, before, after))
       directions.push_back(after.ns > before.ns ? Direction::Slower : Direction::Faster);
     for (const Direction direction : directions) {
       Change& change = changes.emplace_back(Change{key, direction, before, after, {}, {}});
@@ -101,21 +78,6 @@ class Comparison {
   }
 
  private:
-  bool time_moved(const MetricKey& key, const Metric& before, const Metric& after) {
-    if (before.ns <= 0 || after.ns <= 0) return false;
-    const bool on_gpu = is_gpu_time(before_, key.measure);
-    const double least_ns = on_gpu ? kLeastGpuShare * gpu_ns_[key.unit]
-                                   : std::max(kLeastHostShare * host_ns_[key.unit], kLeastHostNs);
-    const double noise = std::hypot(before.error, before.spread, after.error);
-    const double effect = std::max(before.ns, after.ns) / std::min(before.ns, after.ns) - 1;
-    // A GPU's noise multiplies, alike in both directions. A host's only adds.
-    const double chance = std::erfc((on_gpu ? std::log1p(effect) : effect) / noise / std::numbers::sqrt2) / 2;
-    const double weight = is_compute(key) ? before.ns * before.ns / squared_gpu_ns_[key.unit] : 0;
-    return std::abs(after.ns - before.ns) >= least_ns &&
-           chance < std::clamp(weight * kChanceOfMainKernels, kChance, kMostChance) &&
-           effect > (on_gpu ? thresholds_.gpu_time : thresholds_.host_time);
-  }
-
   [[nodiscard]] std::string_view per(Unit unit) const {
     return unit == Unit::Step ? "per step" : after_.has_steps() ? "per cycle outside steps" : "per cycle";
   }
@@ -160,10 +122,8 @@ class Comparison {
 
   const Profile& before_;
   const Profile& after_;
-  Thresholds thresholds_;
-  std::map<Unit, double> gpu_ns_;
-  std::map<Unit, double> squared_gpu_ns_;
-  std::map<Unit, double> host_ns_;
+  double count_threshold_;
+  const TimeJudge& times_;
 };
 
 JsonObject change_json(const Change& change) {
@@ -211,8 +171,8 @@ bool count_rose(const Counts& before, const Counts& after, bool same_units, doub
          (above(after.most, before.most) && above(after.mean, before.mean));
 }
 
-std::vector<Change> find_changes(const Profile& before, const Profile& after, const Thresholds& thresholds) {
-  Comparison comparison(before, after, thresholds);
+std::vector<Change> find_changes(const Profile& before, const Profile& after, double count_threshold, const TimeJudge& times) {
+  Comparison comparison(before, after, count_threshold, times);
   std::vector<Change> changes;
   const Metric absent;
   for (const auto& [key, metric] : before.metrics) {

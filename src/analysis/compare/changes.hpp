@@ -5,15 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "analysis/compare/profile.hpp"
+#include "analysis/compare/time_judge.hpp"
 
 namespace kerntap::analysis {
-
-struct Thresholds {
-  double count = 0;  // the least relative change that matters
-  double gpu_time = 0.10;
-  double host_time = 0.25;
-};
 
 enum class Direction : std::uint8_t { Added, More, Slower, Removed, Fewer, Faster };
 
@@ -39,7 +33,8 @@ bool count_rose(const Counts& before, const Counts& after, bool same_units, doub
 bool same_units(const Profile& before, const Profile& after, Unit unit);
 
 // The worse ones first, and among them the largest in time.
-std::vector<Change> find_changes(const Profile& before, const Profile& after, const Thresholds& thresholds);
+std::vector<Change> find_changes(const Profile& before, const Profile& after, double count_threshold,
+                                 const TimeJudge& times);
 
 std::string changes_text(const std::vector<Change>& changes, std::size_t rows);
 std::string changes_json(const std::vector<Change>& changes, const std::vector<std::string>& warnings);

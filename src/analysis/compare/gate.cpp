@@ -11,6 +11,8 @@ namespace kerntap::analysis {
 namespace {
 
 constexpr std::size_t kMostRanges = 100;
+// No clock or neighbour is expected to make a whole GPU three times slower. A busy host can be any slower.
+constexpr double kOverallGpuThreshold = 2;
 
 constexpr std::string_view kGpuTime = "GPU time";
 constexpr std::string_view kHostTime = "host time";
@@ -61,20 +63,16 @@ void add_gpu_total(Profile& profile) {
   for (const auto& [key, metric] : profile.metrics) {
     if (key.unit != unit || !is_gpu_time(profile, key.measure) || metric.counts.high_median == 0) continue;
     total.ns += metric.ns;
+    total.longest_ns += metric.longest_ns;
     total.error = std::hypot(total.error, metric.error * metric.ns);
     total.spread += metric.spread * metric.ns;
+    total.launch_variance += metric.launch_variance * metric.ns * metric.ns;
   }
   if (total.ns == 0) return;
   total.error /= total.ns;
   total.spread /= total.ns;
-  profile.metrics[{unit, Measure::Site, "all GPU work"}] = total;
-}
-
-// Then the time follows from the count, which is judged by its own rules.
-bool is_only_more_of_it(const Change& change, double threshold) {
-  const double before = change.before.counts.high_median;
-  const double after = change.after.counts.low_median;
-  return after > before && change.after.ns * before <= change.before.ns * after * (1 + threshold);
+  total.launch_variance /= total.ns * total.ns;
+  profile.metrics[{unit, Measure::Site, std::string(kAllGpuWork)}] = total;
 }
 
 void require_comparable(const Profile& baseline, const Profile& current) {
@@ -99,6 +97,43 @@ std::string why_no_times(const Profile& baseline, const Profile& current, const 
   return fmt::format("counts only: the baseline is from {}, and this run from {}",
                      baseline.gpus.empty() ? "no GPU" : fmt::to_string(fmt::join(baseline.gpus, ", ")),
                      fmt::join(current.gpus, ", "));
+}
+
+Verdict::Check& check_named(Verdict& verdict, std::string_view name) {
+  return *std::ranges::find(verdict.checks, name, &Verdict::Check::name);
+}
+
+std::string_view time_check(Side side) { return side == Side::Gpu ? kGpuTime : kHostTime; }
+
+// A slowdown of everything fails, or else is shown with what the user can do: it never passes in silence.
+void judge_machine(Side side, const TimeJudge& times, const GateOptions& options, Verdict& verdict,
+                   std::vector<Failure>& failures) {
+  Verdict::Check& check = check_named(verdict, time_check(side));
+  const double change = times.overall_change(side);
+  const double limit = options.overall_threshold.value_or(side == Side::Gpu ? kOverallGpuThreshold : INFINITY);
+  const std::string overall = times.describe_overall(side);
+  if (change > limit) {
+    const std::string message =
+        fmt::format("{} is {:.0f}% longer all over, which is beyond the {:.0f}% of --overall-threshold",
+                    check.name, 100 * change, 100 * limit);
+    check.failures.push_back(message);
+    failures.push_back({{{.measure = Measure::Site, .name = check.name}, Direction::Slower, {}, {}, {}, message},
+                        check.name});
+  } else if (change > times.threshold(side)) {
+    verdict.doubts.push_back(overall +
+                             ". An edit that slows everything alike looks the same: to tell, write the baseline "
+                             "from the old code on this machine now, and check with --overall-threshold");
+    verdict.slower_all_over = true;
+  } else if (!overall.empty()) {
+    verdict.notes.insert(verdict.notes.begin(), overall);
+  }
+  if (const std::string noise = times.describe_noise(side); !noise.empty()) {
+    verdict.doubts.push_back(noise +
+                             ". The counts are judged in full. Record more steps, pool runs with --runs, or use "
+                             "a quieter machine");
+    if (check.failures.empty()) check.skipped = noise;
+    verdict.too_noisy = true;
+  }
 }
 
 }  // namespace
@@ -127,22 +162,28 @@ Profile gated(Profile profile) {
                 (is_setup || !profile.gpus.empty() || is_backward_wrapper(key.name)))) {
       continue;
     }
-    // A call's time is mostly waiting, which the kernels' own times explain better.
+    // A call's time is mostly waiting, which the kernels' own times explain better. A launch's is kept, and
+    // not judged: it shows how fast the host was.
     // An operator that most steps lack, such as a weight's initialisation, has too few samples to time.
     const bool is_rare = key.measure == Measure::Operator && metric.counts.high_median == 0;
-    if (is_setup || is_rare || key.measure == Measure::Call) metric.ns = 0;
+    if (is_setup || is_rare || (key.measure == Measure::Call && !is_host_work(key))) metric.ns = 0;
     kept.emplace(key, std::move(metric));
   }
   profile.metrics = std::move(kept);
   return profile;
 }
 
-std::vector<std::string> loose_kernels(const Profile& baseline) {
+std::vector<std::string> loose_times(const Profile& baseline) {
   constexpr double kMainShare = 0.1;
   constexpr double kLooseError = 0.024;
+  constexpr double kBusyHost = 0.5;
   double whole_ns = 0;
   for (const auto& [key, metric] : baseline.metrics) whole_ns += is_compute(key) ? metric.ns : 0;
   std::vector<std::string> warnings;
+  if (baseline.stalls > kBusyHost) {
+    warnings.emplace_back(
+        "the host was busy, so its times may be too long to show a slowdown: write the baseline on a quiet machine");
+  }
   for (const auto& [key, metric] : baseline.metrics) {
     if (!is_compute(key) || metric.ns < kMainShare * whole_ns || metric.error < kLooseError) continue;
     warnings.push_back(
@@ -155,6 +196,7 @@ std::vector<std::string> loose_kernels(const Profile& baseline) {
 
 Verdict judge(Profile baseline, Profile current, const GateOptions& options) {
   require_comparable(baseline, current);
+  Conditions conditions(baseline, current);  // what is left out below still shows what the machine did
   for (Profile* profile : {&baseline, &current}) {
     std::erase_if(profile->metrics, [&](const auto& entry) { return !options.wanted(entry.first.name); });
     add_gpu_total(*profile);
@@ -178,22 +220,27 @@ Verdict judge(Profile baseline, Profile current, const GateOptions& options) {
   for (const std::string_view name : {kGpuTime, kHostTime})
     verdict.checks.push_back({std::string(name), {}, no_times});
 
-  std::vector<Change> changes = find_changes(baseline, current, options.thresholds);
+  const TimeJudge times(baseline, current, options.thresholds, std::move(conditions), true);
+  std::vector<Change> changes = find_changes(baseline, current, options.thresholds.count, times);
   // The largest rise of a count is the likeliest cause of the others.
   std::ranges::stable_sort(changes, std::greater{}, [](const Change& change) {
     return change.is_of_time() ? 0 : std::max(change.after.counts.mean - change.before.counts.mean, 0.0);
   });
-  for (const Change& change : changes) {
-    const std::string_view time_check = is_gpu_time(baseline, change.key.measure) ? kGpuTime : kHostTime;
-    const std::string_view check = change.is_of_time() ? time_check : counter_of(change.key);
-    if (check.empty() || (change.is_of_time() && !no_times.empty())) continue;
-    const double threshold =
-        time_check == kGpuTime ? options.thresholds.gpu_time : options.thresholds.host_time;
-    const bool fails = change.is_worse() && (change.is_of_time() ? !is_only_more_of_it(change, threshold)
+  std::vector<Failure> failures;
+  for (Change& change : changes) {
+    const Side side = times.side_of(change.key);
+    const std::string_view check = change.is_of_time() ? time_check(side) : counter_of(change.key);
+    if (check.empty()) continue;
+    if (change.is_of_time() && (!no_times.empty() || change.key.measure == Measure::Call)) continue;
+    const bool fails = change.is_worse() && (change.is_of_time() ? !times.is_only_more_of_it(change.key, change.before, change.after)
                                                                  : risen.contains({change.key.unit, check}));
-    (fails ? std::ranges::find(verdict.checks, check, &Verdict::Check::name)->failures : verdict.notes)
-        .push_back(change.message);
+    (fails ? check_named(verdict, check).failures : verdict.notes).push_back(change.message);
+    if (fails) failures.push_back({std::move(change), std::string(check)});
   }
+  for (const Side side : {Side::Gpu, Side::Host}) {
+    if (no_times.empty()) judge_machine(side, times, options, verdict, failures);
+  }
+  verdict.regressions = group_by_line(std::move(failures));
   return verdict;
 }
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "analysis/compare/changes.hpp"
+#include "analysis/compare/regressions.hpp"
 
 namespace kerntap::analysis {
 
@@ -16,16 +16,19 @@ void require_sound(const Summary& run);
 // Only what the gate judges. This is what a baseline stores.
 Profile gated(Profile profile);
 
-// A warning for each main kernel that the baseline times too loosely to be sure of a 20% slowdown.
-std::vector<std::string> loose_kernels(const Profile& baseline);
+// Warnings for a busy host, and for each main kernel that is timed too loosely to be sure of a 20% slowdown.
+std::vector<std::string> loose_times(const Profile& baseline);
 
 struct GateOptions {
   Thresholds thresholds;
   bool counts_only = false;
   std::function<bool(const std::string& name)> wanted;
+  std::optional<double> overall_threshold{};  // the least slowdown of everything alike that fails
 };
 
 struct Verdict {
+  static constexpr std::string_view kMarkdownStart = "## kerntap check: ";
+
   struct Check {
     std::string name;
     std::vector<std::string> failures{};
@@ -33,10 +36,13 @@ struct Verdict {
   };
 
   std::vector<Check> checks;
+  std::vector<Regression> regressions;  // the checks' failures again, by line
+  std::vector<std::string> doubts;  // what the machine kept from being judged, and what to do about it
   std::vector<std::string> notes;  // changes that fail nothing
+  bool slower_all_over = false;
+  bool too_noisy = false;
   std::string error;               // why nothing could be judged
 
-  [[nodiscard]] std::size_t failures() const;
   [[nodiscard]] std::string headline() const;
   [[nodiscard]] std::string text() const;
   [[nodiscard]] std::string markdown() const;

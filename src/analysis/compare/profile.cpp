@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "analysis/compare/statistics.hpp"
 #include "support/error.hpp"
 
 namespace kerntap::analysis {
@@ -24,11 +25,10 @@ constexpr double kHostSpread = 0.15;
 constexpr double kOutlier = 0.25;
 // The standard deviation over the median absolute deviation, for normal noise.
 constexpr double kDeviationPerMad = 1.4826;
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
+// Work shorter than this in a step seldom loses the processor, so its usual time is an undisturbed one.
+constexpr double kShortNs = 1e6;
+// Less than this in all is too little to show stalls.
+constexpr double kLeastShortNs = 2e5;
 
 // A busy host only ever adds time, so there the faster units are the true ones.
 double usual_time(std::vector<double> times, bool on_gpu) {
@@ -68,9 +68,12 @@ std::pair<Metric, Errors> measure(const Series& series, std::size_t units, bool 
   for (const auto& [unit, sample] : series.units) {
     all += sample;
     times.push_back(static_cast<double>(sample.ns));
+    metric.longest_ns += static_cast<double>(sample.longest_ns) / static_cast<double>(series.units.size());
   }
   metric.ns = usual_time(times, on_gpu);
+  if (!on_gpu || times.size() >= kFewUnits) metric.longest_ns = 0;
   if (metric.ns <= 0) return {metric, {}};
+  metric.launch_variance = all.squared_ns / std::pow(static_cast<double>(all.ns), 2);
   for (double& time : times) time = std::abs(time / metric.ns - 1);
   const auto count = static_cast<double>(times.size());
   const double squares = std::inner_product(times.begin(), times.end(), times.begin(), 0.0);
@@ -78,7 +81,7 @@ std::pair<Metric, Errors> measure(const Series& series, std::size_t units, bool 
   const double scatter =
       std::min(std::sqrt(squares / std::max(count - 1, 1.0)), kDeviationPerMad * median(times));
   return {metric,
-          {kLeastCallNoise * std::sqrt(all.squared_ns) / static_cast<double>(all.ns),
+          {kLeastCallNoise * std::sqrt(metric.launch_variance),
            scatter / std::sqrt(count), times.size()}};
 }
 
@@ -96,6 +99,12 @@ double kernel_error(const Errors& errors, double noisiness) {
   return std::sqrt(std::max(usual, std::pow(errors.measured, 2) - chance));
 }
 
+// A few steps often understate their own scatter. This widens it about as Student's t would.
+double lone_error(const Errors& errors, bool on_gpu) {
+  const double widening = on_gpu && errors.units > 1 ? 1 + 2 / static_cast<double>(errors.units - 1) : 1;
+  return std::max(errors.assumed, errors.measured * widening);
+}
+
 std::map<MetricKey, Metric> measure_run(const Profile& profile, const Samples& samples) {
   std::map<MetricKey, std::pair<Metric, Errors>> all;
   std::vector<double> ratios;
@@ -109,7 +118,7 @@ std::map<MetricKey, Metric> measure_run(const Profile& profile, const Samples& s
   for (auto& [key, both] : all) {
     auto& [metric, errors] = both;
     const bool borrows = is_compute(key) && ratios.size() >= kFewKernels;
-    metric.error = borrows ? kernel_error(errors, noisiness) : std::max(errors.assumed, errors.measured);
+    metric.error = borrows ? kernel_error(errors, noisiness) : lone_error(errors, is_gpu_time(profile, key.measure));
     if (waits(key) && errors.units > 0 && errors.units < kFewUnits)
       metric.error = std::max(metric.error, kWaitingNoise / std::sqrt(static_cast<double>(errors.units)));
     metrics.emplace(key, std::move(metric));
@@ -117,20 +126,65 @@ std::map<MetricKey, Metric> measure_run(const Profile& profile, const Samples& s
   return metrics;
 }
 
-Metric pool(const std::vector<Metric>& runs, bool on_gpu) {
+// A busy machine takes the processor away at random, so short operations are slow in some steps and not in
+// others. A slower program is slower in every step. The upper quartile leaves out the steps that warm up.
+double stalls_of(const Samples& samples, const std::map<MetricKey, Metric>& metrics) {
+  std::map<std::int64_t, std::pair<double, double>> steps;  // the usual time, and the time beyond it
+  for (const auto& [key, series] : samples.series) {
+    const Metric& metric = metrics.at(key);
+    if (key.unit != Unit::Step || !is_host_work(key) || metric.ns > kShortNs) continue;
+    for (const auto& [step, sample] : series.units) {
+      if (static_cast<double>(sample.count) != metric.counts.high_median) continue;
+      steps[step].first += metric.ns;
+      steps[step].second += static_cast<double>(sample.ns) - metric.ns;
+    }
+  }
+  std::vector<double> losses;
+  for (const auto& [step, times] : steps) {
+    if (times.first >= kLeastShortNs) losses.push_back(times.second / times.first);
+  }
+  return losses.size() < kFewUnits ? 0 : std::max(quantile(losses, 0.75), 0.0);
+}
+
+struct RunMetric : Metric {
+  std::size_t run = 0;
+};
+using Measured = std::map<MetricKey, std::vector<RunMetric>>;
+
+// How slow the GPU was in each run, against the others. That is the machine's noise, and no one kernel's.
+std::vector<double> gpu_paces(const Measured& measured, std::size_t runs) {
+  std::vector<std::vector<double>> ratios(runs);
+  for (const auto& [key, metrics] : measured) {
+    if (!is_compute(key) || metrics.size() != runs) continue;
+    std::vector<double> times;
+    for (const Metric& metric : metrics) times.push_back(metric.ns);
+    if (std::ranges::min(times) <= 0) continue;
+    const double usual = median(times);
+    for (std::size_t run = 0; run < runs; ++run) ratios[run].push_back(times[run] / usual);
+  }
+  std::vector<double> paces;
+  for (const auto& of_run : ratios) paces.push_back(of_run.size() < kFewKernels ? 1 : median(of_run));
+  return paces;
+}
+
+Metric pool(const std::vector<RunMetric>& runs, bool on_gpu) {
   const double prior_spread = on_gpu ? kGpuSpread : kHostSpread;
   Metric pooled = std::ranges::max(runs, {}, [](const Metric& run) { return run.counts.mean; });
   std::vector<double> times;
   double squared_errors = 0;
+  double longest_share = 0;
   for (const Metric& run : runs) {
     for (double Counts::* field : {&Counts::low_median, &Counts::high_median, &Counts::most}) {
       pooled.counts.*field = std::max(pooled.counts.*field, run.counts.*field);
     }
     times.push_back(run.ns);
     squared_errors += run.error * run.error;
+    longest_share += run.ns > 0 ? run.longest_ns / run.ns : 0;
   }
   const auto count = static_cast<double>(runs.size());
   pooled.ns = on_gpu ? usual_time(times, true) : median(times);
+  pooled.longest_ns = runs.size() < kFewUnits ? pooled.ns * longest_share / count : 0;
+  pooled.launch_variance /= count;
   pooled.error = std::sqrt(squared_errors) / count;
   double squares = 0;
   for (const double time : times) squares += pooled.ns > 0 ? std::pow(time / pooled.ns - 1, 2) : 0;
@@ -160,12 +214,18 @@ bool is_compute(const MetricKey& key) {
   return key.measure == Measure::Kernel && !is_communication_kernel(key.name);
 }
 
+bool is_host_work(const MetricKey& key) {
+  return key.measure == Measure::Operator ||
+         (key.measure == Measure::Call && call_kind(key.name) == CallKind::Launch);
+}
+
 Profile make_profile(std::span<const Summary> runs) {
   const Summary& first = runs.front();
   Profile profile{runs.size(),         first.ranks().size(),
                   first.samples.steps, std::ssize(first.samples.cycles),
                   first.gpu_models(),  {}};
-  std::map<MetricKey, std::vector<Metric>> measured;
+  Measured measured;
+  std::vector<double> stalls;
   for (const Summary& run : runs) {
     const Samples& samples = run.samples;
     if (run.gpu_models() != profile.gpus || (samples.steps != 0) != profile.has_steps()) {
@@ -175,9 +235,19 @@ Profile make_profile(std::span<const Summary> runs) {
     profile.ranks = std::min(profile.ranks, run.ranks().size());
     if (samples.steps != profile.steps) profile.steps = -1;
     if (std::ssize(samples.cycles) != profile.cycles) profile.cycles = -1;
-    for (auto& [key, metric] : measure_run(profile, samples)) measured[key].push_back(std::move(metric));
+    std::map<MetricKey, Metric> metrics = measure_run(profile, samples);
+    const std::size_t number = stalls.size();
+    stalls.push_back(stalls_of(samples, metrics));
+    for (auto& [key, metric] : metrics) measured[key].push_back({std::move(metric), number});
   }
-  for (const auto& [key, metrics] : measured) {
+  profile.stalls = median(stalls);
+  const std::vector<double> paces = gpu_paces(measured, runs.size());
+  for (auto& [key, metrics] : measured) {
+    for (RunMetric& metric : metrics) {
+      const double pace = is_compute(key) ? paces[metric.run] : 1;
+      metric.ns /= pace;
+      metric.longest_ns /= pace;
+    }
     profile.metrics[key] = pool(metrics, is_gpu_time(profile, key.measure));
   }
   return profile;

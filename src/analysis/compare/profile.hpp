@@ -11,6 +11,8 @@
 
 namespace kerntap::analysis {
 
+inline constexpr std::string_view kAllGpuWork = "all GPU work";  // the name of a Site that the gate adds
+
 // Of a count over all units, with zero for those in which it does not occur.
 struct Counts {
   double mean = 0;
@@ -31,6 +33,9 @@ struct Metric {
   double ns = 0;      // the mean of the units in which it occurs, without outliers
   double error = 0;   // of that mean, as a fraction of it
   double spread = 0;  // to expect between runs, likewise
+  // The longest launch in a unit. Only for GPU work with too few units, over all runs, to show an outlier.
+  double longest_ns = 0;
+  double launch_variance = 0;  // of `ns`, if each call had a relative variance of one; not in a baseline
   std::map<Place, PlaceShare> places;
 };
 
@@ -42,6 +47,8 @@ struct Profile {
   std::set<std::string> gpus;
   std::map<MetricKey, Metric> metrics;
   std::optional<std::string> step_name{};  // in a baseline: what --step was
+  // What the host's short operations lose in a disturbed step, as a fraction of their usual time.
+  double stalls = 0;
 
   [[nodiscard]] bool has_steps() const { return steps != 0; }
 };
@@ -51,6 +58,9 @@ bool is_gpu_time(const Profile& profile, Measure measure);
 
 // A kernel other than a collective's.
 bool is_compute(const MetricKey& key);
+
+// An operator or a launch call: the host's own work, not a wait.
+bool is_host_work(const MetricKey& key);
 
 // Pools runs that were summarised with their samples: the largest counts, the usual times.
 Profile make_profile(std::span<const Summary> runs);

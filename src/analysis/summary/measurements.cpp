@@ -1,5 +1,7 @@
 #include "analysis/summary/measurements.hpp"
 
+#include <algorithm>
+
 #include "support/text.hpp"
 
 namespace kerntap::analysis {
@@ -21,6 +23,7 @@ Sample& Sample::operator+=(const Sample& other) {
   count += other.count;
   ns += other.ns;
   squared_ns += other.squared_ns;
+  longest_ns = std::max(longest_ns, other.longest_ns);
   return *this;
 }
 
@@ -38,7 +41,7 @@ void Samples::merge(const Samples& other) {
 
 void SamplesVisitor::add(Measure measure, std::uint32_t id, std::int32_t step, SiteId site,
                          std::int64_t count, std::int64_t ns) {
-  const Sample sample{count, ns, static_cast<double>(ns) * static_cast<double>(ns)};
+  const Sample sample{count, ns, static_cast<double>(ns) * static_cast<double>(ns), ns};
   Collected& collected = collected_[{step == kNoStep ? Unit::Cycle : Unit::Step, measure, id}];
   collected.steps[step] += sample;
   collected.sites[site] += sample;

@@ -30,6 +30,7 @@ struct Sample {
   std::int64_t count = 0;  // for Measure::Bytes, the bytes
   std::int64_t ns = 0;
   double squared_ns = 0;  // summed over the single durations
+  std::int64_t longest_ns = 0;
 
   Sample& operator+=(const Sample& other);
 };
