@@ -48,7 +48,9 @@ def failures(verdict: Verdict) -> list[str]:
 class Pair:
     """A baseline and a second recording, each with noise of its own. No two pairs share a seed."""
 
-    def __init__(self, options: argparse.Namespace, trace: RealTrace, kind: str, level: int, seed: int) -> None:
+    def __init__(
+        self, options: argparse.Namespace, trace: RealTrace, kind: str, level: int, seed: int
+    ) -> None:
         chance = random.Random(f"{trace.name} {kind} {level} {seed}")
         self.trace, self.scratch = trace, options.scratch
         self.baseline = self.scratch / "baseline.json"
@@ -87,7 +89,7 @@ def pairs(options: argparse.Namespace, traces: list[RealTrace], kind: str, level
 
 
 def false_alarms(some: Iterator[Pair]) -> str:
-    """With the share of verdicts that say that times were not judged: a gate that judges nothing has no alarm."""
+    """With the share of verdicts that call times too noisy: a gate that judges nothing has no alarm."""
     alarms = unjudged = count = 0
     for pair in some:
         verdict = pair.check()

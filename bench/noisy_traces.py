@@ -88,7 +88,9 @@ def drift(trace: RealTrace, level: float, chance: Random) -> list[float]:
     """A random walk from launch to launch, which typically ends `level` from where it began."""
     stride = level / math.sqrt(len(trace.kernels))
     walk = accumulate(chance.gauss(0, stride) for _ in trace.kernels)
-    return [math.exp(place) * own for place, own in zip(walk, each_launch(trace, level / 4, chance), strict=True)]
+    return [
+        math.exp(place) * own for place, own in zip(walk, each_launch(trace, level / 4, chance), strict=True)
+    ]
 
 
 def mixed(trace: RealTrace, level: float, chance: Random) -> list[float]:

@@ -1,6 +1,7 @@
 # Copy to .github/workflows/. The runner needs a GPU and kerntap; see docs/ci-gate.md.
 # Write the baseline on that kind of runner, and commit it:
 #   kerntap check --baseline perf.json --update --runs 5 -- python train.py
+# On a runner that does nothing else, add --overall-threshold 10, so that a slowdown of everything fails too.
 name: GPU performance
 
 on: pull_request

@@ -143,8 +143,8 @@ int update(const CommandLine& line, const Arguments& program, const fs::path& pa
   return 0;
 }
 
-// A CI job's summary holds what earlier commands wrote. So only an earlier verdict of ours is replaced, and in
-// GitHub's summary not even that, since one step may check several programs.
+// A CI job's summary holds what earlier commands wrote. So only an earlier verdict of ours is replaced, and
+// in GitHub's summary not even that, since one step may check several programs.
 void save_markdown(const fs::path& path, const std::string& text) {
   std::error_code unknown;
   if (!fs::is_regular_file(path, unknown) || fs::is_empty(path, unknown)) return save_file(path, text);
@@ -170,23 +170,24 @@ void save_reports(const CommandLine& line, const analysis::Verdict& verdict) {
 int check_command(const Arguments& arguments) {
   const auto dashes = std::ranges::find(arguments, "--");
   const Arguments program(dashes == arguments.end() ? dashes : dashes + 1, arguments.end());
-  const CommandLine line("check", kUsage,
-                         {{"baseline", "FILE", "The baseline, a JSON file to commit"},
-                          {"update", nullptr, "Write the baseline instead of judging"},
-                          {"runs", "N", "Run the program N times and pool the runs (1)"},
-                          {"output,o", "DIR", "Keep the program's traces there"},
-                          kStepFlag,
-                          kThresholdFlag,
-                          kHostThresholdFlag,
-                          kCountThresholdFlag,
-                          {"overall-threshold", "PERCENT", "The same for everything alike (GPU 200, host none)"},
-                          {"counts-only", nullptr, "Do not judge times"},
-                          {"only", "REGEX", "Judge only the names that match; may be repeated"},
-                          {"ignore", "REGEX", "Leave out the names that match; may be repeated"},
-                          {"junit", "FILE", "Also write the verdict as JUnit XML"},
-                          {"markdown", "FILE", "Also write the verdict as Markdown, after others' text"},
-                          {"json", nullptr, "Print the verdict as JSON"}},
-                         {arguments.begin(), dashes});
+  const CommandLine line(
+      "check", kUsage,
+      {{"baseline", "FILE", "The baseline, a JSON file to commit"},
+       {"update", nullptr, "Write the baseline instead of judging"},
+       {"runs", "N", "Run the program N times and pool the runs (1)"},
+       {"output,o", "DIR", "Keep the program's traces there"},
+       kStepFlag,
+       kThresholdFlag,
+       kHostThresholdFlag,
+       kCountThresholdFlag,
+       {"overall-threshold", "PERCENT", "The same for everything alike (GPU 200, host none)"},
+       {"counts-only", nullptr, "Do not judge times"},
+       {"only", "REGEX", "Judge only the names that match; may be repeated"},
+       {"ignore", "REGEX", "Leave out the names that match; may be repeated"},
+       {"junit", "FILE", "Also write the verdict as JUnit XML"},
+       {"markdown", "FILE", "Also write the verdict as Markdown, after others' text"},
+       {"json", nullptr, "Print the verdict as JSON"}},
+      {arguments.begin(), dashes});
   if (line.asked_for_help()) return 0;
   const auto path = line.text("baseline");
   if (!path) line.reject("--baseline FILE is needed");
@@ -197,9 +198,9 @@ int check_command(const Arguments& arguments) {
     line.reject(line.operands().front() + " is not a trace or a folder: to run a program, put -- before it");
   const Patterns only(line, "only");
   const Patterns ignored(line, "ignore");
-  analysis::GateOptions options{
-      thresholds_from(line), line.has("counts-only"),
-      [&](const std::string& name) { return (only.empty() || only.match(name)) && !ignored.match(name); }};
+  analysis::GateOptions options{thresholds_from(line), line.has("counts-only"), [&](const std::string& name) {
+                                  return (only.empty() || only.match(name)) && !ignored.match(name);
+                                }};
   if (line.has("overall-threshold")) options.overall_threshold = line.percentage("overall-threshold", 0);
   if (line.has("update")) return update(line, program, *path);
 

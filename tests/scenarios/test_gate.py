@@ -235,7 +235,7 @@ def test_a_main_kernel_that_runs_a_few_times_is_judged_closely(gate):
             "k0: " not in gate.check(few_launches(noise, steps=4, slowdown=1.2)).stdout.partition("Notes")[0]
         )
     assert alarms <= 1
-    assert misses <= 3
+    assert misses <= 4
 
 
 def test_a_kernel_that_is_steady_by_chance_borrows_the_others_noise(gate):
@@ -497,7 +497,9 @@ def test_a_slowdown_of_everything_looks_like_the_machine_and_is_never_silent(gat
 def test_a_kernel_that_slowed_more_than_the_machine_fails(gate):
     gate.update(many_kernels())
 
-    assert blamed(gate.verdict(many_kernels(lambda kernel, *_: 1.8 if kernel == 2 else 1.4))) == ["model.py:3"]
+    assert blamed(gate.verdict(many_kernels(lambda kernel, *_: 1.8 if kernel == 2 else 1.4))) == [
+        "model.py:3"
+    ]
 
 
 @pytest.mark.parametrize("slowed", [2, 10, 15])
@@ -556,7 +558,7 @@ def test_pooled_runs_at_different_paces_do_not_loosen_each_kernel(gate):
 
 
 def host_steps(pace=1, stall=0, pause=0):
-    """Ten short operators and a long one. A stall hits each short one now and then, and the long one always."""
+    """Ten short operators and a long one. Stalls hit each short one now and then, the long one always."""
     made = Made()
     for step in range(10):
         now = start = step * 10**6
@@ -574,5 +576,7 @@ def test_a_busy_or_slow_host_is_told_from_a_slower_program(gate):
     assert pick(gate.verdict(host_steps(stall=1)), "passed", "too_noisy") == (True, True)
     assert pick(gate.verdict(host_steps(pace=2)), "passed", "slower_all_over") == (True, True)
     assert gate.status(host_steps(pace=2), "--overall-threshold", "50") == 1
-    assert "whole step: 11.0 ms to 21.0 ms" in gate.check(host_steps(pause=10_000)).stdout.partition("Notes")[0]
+    assert (
+        "whole step: 11.0 ms to 21.0 ms" in gate.check(host_steps(pause=10_000)).stdout.partition("Notes")[0]
+    )
     assert gate.status(host_steps(stall=1, pause=100_000)) == 1

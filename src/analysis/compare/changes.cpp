@@ -171,7 +171,8 @@ bool count_rose(const Counts& before, const Counts& after, bool same_units, doub
          (above(after.most, before.most) && above(after.mean, before.mean));
 }
 
-std::vector<Change> find_changes(const Profile& before, const Profile& after, double count_threshold, const TimeJudge& times) {
+std::vector<Change> find_changes(const Profile& before, const Profile& after, double count_threshold,
+                                 const TimeJudge& times) {
   Comparison comparison(before, after, count_threshold, times);
   std::vector<Change> changes;
   const Metric absent;

@@ -117,7 +117,8 @@ Fit fit(const Witnesses& witnesses, double whole_kernel_part, double launch_vari
 }
 
 // The noise of single launches averages out in a kernel that runs often; that of a kernel as a whole, as from
-// where its data lies, does not. The witnesses seldom settle which it is, so each mix counts by its likelihood.
+// where its data lies, does not. The witnesses seldom settle which it is, so each mix counts by its
+// likelihood.
 Fit fit(const Witnesses& witnesses, double launch_variance) {
   std::vector<Fit> fits;
   for (const double part : kWholeKernelParts) fits.push_back(fit(witnesses, part, launch_variance));
@@ -176,12 +177,13 @@ Conditions::Conditions(const Profile& before, const Profile& after)
     }
     Witnesses* side = is_compute(key) ? &gpu_ : is_host_work(key) ? &host_ : nullptr;
     if (side != nullptr && side->size() < kMostWitnesses)
-      side->push_back({key, std::log(now.ns / then.ns), std::max(now.launch_variance, kLeastVariance), own_noise(then, now, after.runs)});
+      side->push_back({key, std::log(now.ns / then.ns), std::max(now.launch_variance, kLeastVariance),
+                       own_noise(then, now, after.runs)});
   }
   unmoved_ = keep_only_unmoved(gpu_);
   constexpr double kChanceOfOneError = 0.16;
-  gpu_wait_ = gpu_allowance(gpu_, 1 / static_cast<double>(std::max<std::int64_t>(after.steps, 1)),
-                            kChanceOfOneError);
+  gpu_wait_ =
+      gpu_allowance(gpu_, 1 / static_cast<double>(std::max<std::int64_t>(after.steps, 1)), kChanceOfOneError);
 }
 
 Allowance Conditions::on_gpu(const MetricKey& key, double launch_variance, double chance) const {

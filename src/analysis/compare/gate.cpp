@@ -110,27 +110,31 @@ void judge_machine(Side side, const TimeJudge& times, const GateOptions& options
                    std::vector<Failure>& failures) {
   Verdict::Check& check = check_named(verdict, time_check(side));
   const double change = times.overall_change(side);
-  const double limit = options.overall_threshold.value_or(side == Side::Gpu ? kOverallGpuThreshold : INFINITY);
+  const double limit =
+      options.overall_threshold.value_or(side == Side::Gpu ? kOverallGpuThreshold : INFINITY);
   const std::string overall = times.describe_overall(side);
-  if (change > limit) {
+  if (change > std::max(limit, times.threshold(side))) {
     const std::string message =
         fmt::format("{} is {:.0f}% longer all over, which is beyond the {:.0f}% of --overall-threshold",
                     check.name, 100 * change, 100 * limit);
     check.failures.push_back(message);
-    failures.push_back({{{.measure = Measure::Site, .name = check.name}, Direction::Slower, {}, {}, {}, message},
-                        check.name});
+    failures.push_back(
+        {{{.measure = Measure::Site, .name = check.name}, Direction::Slower, {}, {}, {}, message},
+         check.name});
   } else if (change > times.threshold(side)) {
-    verdict.doubts.push_back(overall +
-                             ". An edit that slows everything alike looks the same: to tell, write the baseline "
-                             "from the old code on this machine now, and check with --overall-threshold");
+    verdict.doubts.push_back(
+        overall +
+        ". An edit that slows everything alike looks the same: to tell, write the baseline "
+        "from the old code on this machine now, and check with --overall-threshold");
     verdict.slower_all_over = true;
   } else if (!overall.empty()) {
     verdict.notes.insert(verdict.notes.begin(), overall);
   }
   if (const std::string noise = times.describe_noise(side); !noise.empty()) {
-    verdict.doubts.push_back(noise +
-                             ". The counts are judged in full. Record more steps, pool runs with --runs, or use "
-                             "a quieter machine");
+    verdict.doubts.push_back(
+        noise +
+        ". The counts are judged in full. Record more steps, pool runs with --runs, or use "
+        "a quieter machine");
     if (check.failures.empty()) check.skipped = noise;
     verdict.too_noisy = true;
   }
@@ -182,7 +186,8 @@ std::vector<std::string> loose_times(const Profile& baseline) {
   std::vector<std::string> warnings;
   if (baseline.stalls > kBusyHost) {
     warnings.emplace_back(
-        "the host was busy, so its times may be too long to show a slowdown: write the baseline on a quiet machine");
+        "the host was busy, so its times may be too long to show a slowdown: write the baseline on a quiet "
+        "machine");
   }
   for (const auto& [key, metric] : baseline.metrics) {
     if (!is_compute(key) || metric.ns < kMainShare * whole_ns || metric.error < kLooseError) continue;
@@ -232,8 +237,10 @@ Verdict judge(Profile baseline, Profile current, const GateOptions& options) {
     const std::string_view check = change.is_of_time() ? time_check(side) : counter_of(change.key);
     if (check.empty()) continue;
     if (change.is_of_time() && (!no_times.empty() || change.key.measure == Measure::Call)) continue;
-    const bool fails = change.is_worse() && (change.is_of_time() ? !times.is_only_more_of_it(change.key, change.before, change.after)
-                                                                 : risen.contains({change.key.unit, check}));
+    const bool fails =
+        change.is_worse() &&
+        (change.is_of_time() ? !times.is_only_more_of_it(change.key, change.before, change.after)
+                             : risen.contains({change.key.unit, check}));
     (fails ? check_named(verdict, check).failures : verdict.notes).push_back(change.message);
     if (fails) failures.push_back({std::move(change), std::string(check)});
   }

@@ -37,11 +37,11 @@ struct Verdict {
 
   std::vector<Check> checks;
   std::vector<Regression> regressions;  // the checks' failures again, by line
-  std::vector<std::string> doubts;  // what the machine kept from being judged, and what to do about it
-  std::vector<std::string> notes;  // changes that fail nothing
+  std::vector<std::string> doubts;      // what the machine kept from being judged, and what to do about it
+  std::vector<std::string> notes;       // changes that fail nothing
   bool slower_all_over = false;
   bool too_noisy = false;
-  std::string error;               // why nothing could be judged
+  std::string error;  // why nothing could be judged
 
   [[nodiscard]] std::string headline() const;
   [[nodiscard]] std::string text() const;

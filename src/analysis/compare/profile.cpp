@@ -81,8 +81,7 @@ std::pair<Metric, Errors> measure(const Series& series, std::size_t units, bool 
   const double scatter =
       std::min(std::sqrt(squares / std::max(count - 1, 1.0)), kDeviationPerMad * median(times));
   return {metric,
-          {kLeastCallNoise * std::sqrt(metric.launch_variance),
-           scatter / std::sqrt(count), times.size()}};
+          {kLeastCallNoise * std::sqrt(metric.launch_variance), scatter / std::sqrt(count), times.size()}};
 }
 
 bool waits(const MetricKey& key) {
@@ -118,7 +117,8 @@ std::map<MetricKey, Metric> measure_run(const Profile& profile, const Samples& s
   for (auto& [key, both] : all) {
     auto& [metric, errors] = both;
     const bool borrows = is_compute(key) && ratios.size() >= kFewKernels;
-    metric.error = borrows ? kernel_error(errors, noisiness) : lone_error(errors, is_gpu_time(profile, key.measure));
+    metric.error =
+        borrows ? kernel_error(errors, noisiness) : lone_error(errors, is_gpu_time(profile, key.measure));
     if (waits(key) && errors.units > 0 && errors.units < kFewUnits)
       metric.error = std::max(metric.error, kWaitingNoise / std::sqrt(static_cast<double>(errors.units)));
     metrics.emplace(key, std::move(metric));

@@ -58,13 +58,15 @@ void fold_backward_pass(std::vector<Regression>& regressions) {
   const auto backward = std::ranges::stable_partition(
       regressions, [](const Regression& one) { return std::ranges::none_of(one.failures, is_backward); });
   if (backward.size() == regressions.size()) return;
-  for (Regression& one : backward) std::ranges::move(one.failures, std::back_inserter(regressions[0].failures));
+  for (Regression& one : backward)
+    std::ranges::move(one.failures, std::back_inserter(regressions[0].failures));
   regressions.erase(backward.begin(), backward.end());
 }
 
 void place_total(Failure total, std::vector<Regression>& regressions) {
   const std::string source = source_of(total.change);
-  auto home = source.empty() ? regressions.begin() : std::ranges::find(regressions, source, &Regression::source);
+  auto home =
+      source.empty() ? regressions.begin() : std::ranges::find(regressions, source, &Regression::source);
   if (home == regressions.end()) {
     double explained = 0;
     for (const Regression& one : regressions) explained += one.added_ns();
@@ -96,7 +98,8 @@ std::vector<Regression> group_by_line(std::vector<Failure> failures) {
   const auto rest =
       std::ranges::stable_partition(failures, [](const Failure& one) { return !is_a_total(one.change); });
   // The smallest first, so that a range finds the one inside it.
-  std::vector<Failure> totals(std::make_reverse_iterator(rest.end()), std::make_reverse_iterator(rest.begin()));
+  std::vector<Failure> totals(std::make_reverse_iterator(rest.end()),
+                              std::make_reverse_iterator(rest.begin()));
   failures.erase(rest.begin(), rest.end());
 
   std::vector<Regression> regressions = group_parts(std::move(failures));

@@ -9,7 +9,8 @@ namespace kerntap::analysis {
 // These three need at least one value.
 double median(std::vector<double> values);
 double quantile(std::vector<double> values, double fraction);
-// The standard deviation that normal noise would have with the same median deviation. Outliers do not move it.
+// The standard deviation that normal noise would have with the same median deviation. Outliers do not move
+// it.
 double robust_deviation(std::vector<double> values);
 
 // How many standard errors noise exceeds, in one direction, only with that chance.

@@ -37,7 +37,8 @@ constexpr double kTooNoisyOnGpu = 0.3;
 constexpr double kTooNoisyOnHost = 1;
 
 // Over several steps or runs a hiccup is left out as an outlier. With fewer, the change must show both in the
-// longest launch, if that is much of the time, and in the rest. If it does not, this is the larger of their moves.
+// longest launch, if that is much of the time, and in the rest. If it does not, this is the larger of their
+// moves.
 std::optional<double> hiccup(const Metric& before, const Metric& after, double move, double shift) {
   const double sign = move > 0 ? 1 : -1;
   const double whole = sign * (move - shift);
@@ -45,7 +46,8 @@ std::optional<double> hiccup(const Metric& before, const Metric& after, double m
   if (after.counts.most == 1) return whole;
   if (before.longest_ns <= 0 || before.longest_ns >= before.ns || after.longest_ns >= after.ns) return {};
   const double longest = sign * (std::log(after.longest_ns / before.longest_ns) - shift);
-  const double rest = sign * (std::log((after.ns - after.longest_ns) / (before.ns - before.longest_ns)) - shift);
+  const double rest =
+      sign * (std::log((after.ns - after.longest_ns) / (before.ns - before.longest_ns)) - shift);
   const double least = before.longest_ns > before.ns / 3 ? std::min(longest, rest) : rest;
   return least < whole / 2 ? std::optional(std::max(longest, rest)) : std::nullopt;
 }
@@ -69,7 +71,8 @@ TimeJudge::TimeJudge(const Profile& before, const Profile& after, const Threshol
       sizes.gpu_ns += metric.ns;
       sizes.squared_gpu_ns += metric.ns * metric.ns;
     }
-    if (key.measure == Measure::Operator) sizes.host_ns = std::max(sizes.host_ns, operators[unit] += metric.ns);
+    if (key.measure == Measure::Operator)
+      sizes.host_ns = std::max(sizes.host_ns, operators[unit] += metric.ns);
     if (key.measure == Measure::Range || key.measure == Measure::Call)
       sizes.host_ns = std::max(sizes.host_ns, metric.ns);
   }
@@ -144,9 +147,10 @@ double TimeJudge::overall_change(Side side) const {
 
 std::string TimeJudge::describe_overall(Side side) const {
   if (side == Side::Gpu && conditions_.unmoved() != 0) {
-    return fmt::format("many kernels are slower while {} kept their time: that looks like the program, not the "
-                       "machine",
-                       conditions_.unmoved());
+    return fmt::format(
+        "many kernels are slower while {} kept their time: that looks like the program, not the "
+        "machine",
+        conditions_.unmoved());
   }
   const double change = overall_change(side);
   if (std::abs(std::log1p(change)) <= std::log1p(threshold(side))) return {};
@@ -162,7 +166,8 @@ std::string TimeJudge::describe_noise(Side side) const {
     const bool fits = side == Side::Gpu ? is_compute(key) : side_of(key) == Side::Host;
     if (!fits || (key.unit == Unit::Step) != before_.has_steps() || after == after_.metrics.end()) continue;
     // Steps that do different work scatter on any machine.
-    if (before.ns <= 0 || after->second.ns <= 0 || before.counts.low_median != before.counts.high_median) continue;
+    if (before.ns <= 0 || after->second.ns <= 0 || before.counts.low_median != before.counts.high_median)
+      continue;
     const double own_bar = errors_for(kMostChance) * own_noise(before, after->second, after_.runs);
     const double hidden = std::max(std::expm1(allowance(key, before, after->second).bar),
                                    side == Side::Gpu ? std::expm1(own_bar) : own_bar);

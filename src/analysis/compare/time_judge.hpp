@@ -24,7 +24,8 @@ class TimeJudge {
 
   [[nodiscard]] bool moved(const MetricKey& key, const Metric& before, const Metric& after) const;
   // Then the time follows from the count, which is judged by its own rules.
-  [[nodiscard]] bool is_only_more_of_it(const MetricKey& key, const Metric& before, const Metric& after) const;
+  [[nodiscard]] bool is_only_more_of_it(const MetricKey& key, const Metric& before,
+                                        const Metric& after) const;
   [[nodiscard]] Side side_of(const MetricKey& key) const;
   [[nodiscard]] double threshold(Side side) const;
 

@@ -71,8 +71,8 @@ std::vector<Section> sections(const Verdict& verdict, std::string_view bullet, Q
                    listed(messages(regression), bullet, quote, kMostLinesOfOneRegression)});
   }
   if (shown < verdict.regressions.size()) {
-    all.push_back({"Smaller regressions",
-                   fmt::format("{}{} more, which --json lists\n", bullet, verdict.regressions.size() - shown)});
+    all.push_back({"Smaller regressions", fmt::format("{}{} more, which --json lists\n", bullet,
+                                                      verdict.regressions.size() - shown)});
   }
   if (!verdict.notes.empty()) all.push_back({"Notes", listed(verdict.notes, bullet, quote)});
   if (!verdict.doubts.empty()) all.push_back({"Notes on the machine", listed(verdict.doubts, bullet, quote)});
