@@ -35,9 +35,10 @@ def callback_row(out: Path, count: int, samples: int, rounds: int) -> Row:
             server.close()
         expect_events(out, "kernel", samples * (count + 1))
     added = Spread.of(ours - floor for ours, floor in zip(times["kerntap"], times["empty"], strict=True))
+    floor_ns = Spread.of(times["empty"]).median
     return Row(
         "Simulated: a launch that only callbacks see, with a repeated 32-frame stack",
-        f"{added} ns more than under a client with empty callbacks, which takes {Spread.of(times['empty']).median:.0f} ns",
+        f"{added} ns more than under a client with empty callbacks, which takes {floor_ns:.0f} ns",
         "at most 150",
         added.median <= 150,
     )

@@ -22,6 +22,8 @@ BUILT = (
     "tests/gpu/*.sim-static",
     "tests/gpu/libbare*",
     "tests/simgpu/*.so.*",
+    "tests/simgpu/cuda12/*.so.*",
+    "tests/simgpu/libsimgpu_redirect.so",
 )
 GLIBC = re.compile(r"ld-linux|lib(c|m|dl|rt|pthread|util|resolv)\.so")
 # The driver is the machine's, and the others are found by LD_LIBRARY_PATH so that they can be simulated.
@@ -113,6 +115,7 @@ def make(build, folder):
     (folder / "run").chmod(0o755)
     for path in (path for pattern in BUILT for path in build.glob(pattern) if is_elf(path)):
         bundle.add_binary(path, "build" / path.relative_to(build))
+    bundle.add(build / "tests" / "simgpu" / "run", "build/tests/simgpu/run")
     bundle.add_kerntap(build)
     bundle.add_nvidia_libraries(build)
     bundle.add_python()

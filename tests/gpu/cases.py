@@ -143,20 +143,21 @@ def streams(rig):
     equal([wait["wait_on_cuda_event_record_corr_id"] for wait in waits], records, "awaited records")
 
 
-def graphs(rig):
+def graphs(rig, options=()):
     """A graph made before the first start: every node of every replay, in both cycles."""
-    for trace in cycles_of(rig.profile(rig.program("graphs")), 2):
+    for trace in cycles_of(rig.profile(rig.program("graphs"), options=options), 2):
         equal(call_counts(trace), {"cudaGraphLaunch": 100, "cudaStreamSynchronize": 1}, "calls")
-        equal(
-            trace.counts("kernel"),
-            {f"{name}(float*)": 100 for name in ("shift", "square", "halve")},
-            "kernels",
-        )
-        equal(len(trace.of("gpu_memset")), 100, "memsets")
+        # CUPTI may report the memset of a graph that it did not see being made as a kernel.
+        memsets = trace.of("gpu_memset") + trace.of("kernel", "memset32")
+        kernels = [kernel for kernel in trace.of("kernel") if kernel["name"] != "memset32"]
+        expected = {f"{name}(float*)": 100 for name in ("shift", "square", "halve")}
+        equal(Counter(kernel["name"] for kernel in kernels), expected, "kernels")
+        equal(len(memsets), 100, "memsets")
         equal(set(Counter(call["ts"] for call, _ in launches(trace)).values()), {4}, "nodes per launch")
-        for kernel in trace.of("kernel"):
+        for kernel in kernels:
             leads_to(kernel, source_of(rig, "examples/graphs.cu", kernel["name"].replace("(float*)", "<<<")))
-        leads_to(trace.of("gpu_memset")[0], source_of(rig, "examples/graphs.cu", "cudaMemsetAsync("))
+        leads_to(memsets[0], source_of(rig, "examples/graphs.cu", "cudaMemsetAsync("))
+    return f"the memset came as a {memsets[0]['cat']}"
 
 
 def driver_api(rig):
@@ -171,8 +172,6 @@ def driver_api(rig):
 
 def cublas(rig):
     """cuBLAS's launches, which no wrapper sees, lead to the caller's line."""
-    if rig.simulated:
-        raise UnavailableError("cuBLAS needs a real driver")
     program = rig.program("cublas_gemm")
     if "error while loading" in rig.run(program, status=None).stderr:
         raise UnavailableError("libcublas.so.13 is not installed")
@@ -302,9 +301,9 @@ def stop_during_capture(rig):
     equal(trace.counts("kernel"), {TICK: 5}, "kernels")
 
 
-def many_cycles(rig, count=100):
+def many_cycles(rig, count=100, options=()):
     """Every cycle is exact, graph ids included, and memory and descriptors stay level."""
-    run = rig.workload("cycles", count)
+    run = rig.workload("cycles", count, options=options)
     for n, trace in enumerate(cycles_of(run, count), 1):
         kernels = Counter(call["name"] for call, _ in launches(trace))
         equal(kernels, Counter(cudaLaunchKernel=n % 10, cudaGraphLaunch=3), f"kernels of cycle {n}")

@@ -17,6 +17,8 @@ from pathlib import Path
 import captures
 import cases
 import costs
+import framework_cases
+import late_cases
 import torch_cases
 from rig import Rig, UnavailableError
 
@@ -24,7 +26,7 @@ BUNDLE = Path(__file__).resolve().parents[2]
 TIME_LIMIT = 450
 # A hang must not use up the time of the items after it.
 TIMEOUT = 25
-TIMEOUTS = {"torch_cases": 100, "costs": 60, "long_graph_run": 200}
+TIMEOUTS = {"torch_cases": 100, "costs": 60, "jax": 60, "cupy": 45, "long_graph_run": 200}
 
 
 def shared(*functions):
@@ -61,11 +63,19 @@ ITEMS = {
         both(cases.kernels_in_flight, cases.stop_during_capture)
         + shared(cases.many_threads, cases.stop_while_others_launch, cases.several_contexts),
     ),
+    "late": (
+        "Captures that begin long after CUDA has started: starts, triggers, races, the flight recorder",
+        both(late_cases.starts_after_pauses, late_cases.starts_racing_triggers)
+        + shared(late_cases.triggers, late_cases.flight_recorder),
+    ),
     "cycles": (
         "Cycle 100 equals cycle 1, graph ids included",
-        both(cases.many_cycles) + shared(captures.graph_ids_in_later_cycles),
+        both(cases.many_cycles) + shared(late_cases.many_late_cycles, captures.graph_ids_in_later_cycles),
     ),
-    "early": ("Kernels and graphs made before the first start are traced", shared(cases.graphs)),
+    "early": (
+        "Kernels and graphs made before the first start are traced, with their lines",
+        shared(cases.graphs, late_cases.graphs_before_tracing) + both(late_cases.graph_lines),
+    ),
     "stacks": (
         "Stacks get from a callback through CUPTI and the driver to main",
         both(cases.stack_from_launch),
@@ -86,8 +96,17 @@ ITEMS = {
     ),
     "clock": ("Skew, drift, long idle, and tracing without root", shared(idle_and_drift, unprivileged_user)),
     "pytorch": (
-        "PyTorch: one CUPTI, operators and lines, torch.compile, beside torch.profiler",
-        shared(torch_cases.training_step, torch_cases.beside_torch_profiler, torch_cases.compiled_regions),
+        "PyTorch: one CUPTI, operators and lines, torch.compile, graphs, beside torch.profiler",
+        shared(
+            torch_cases.training_step,
+            torch_cases.beside_torch_profiler,
+            torch_cases.compiled_regions,
+            torch_cases.captured_graph,
+        ),
+    ),
+    "others": (
+        "CUDA 12, CuPy and JAX, where installed",
+        shared(framework_cases.cuda_12, framework_cases.cupy, framework_cases.jax),
     ),
     "cost": (
         "Cost before, during and after a capture",
@@ -156,6 +175,7 @@ def make_rig(arguments):
         sources=BUNDLE,
         library_path=libraries,
         python=arguments.python if torch else None,
+        any_python=arguments.python if shutil.which(arguments.python) else None,
         deadline=time.monotonic() + TIME_LIMIT,
     )
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import signal
 import subprocess
 import time
@@ -33,6 +34,7 @@ class Rig:
     runtime: str = "shared"  # or "static", or "sim-12"
     library_path: list = field(default_factory=list)
     python: str | None = None  # one that has PyTorch
+    any_python: str | None = None
     variables: dict = field(default_factory=dict)
     timeout: float = harness.TIMEOUT
     deadline: float = float("inf")  # on time.monotonic
@@ -62,7 +64,9 @@ class Rig:
         folders += [os.environ.get("LD_LIBRARY_PATH"), *self.library_path]
         # PyTorch brings its own CUDA libraries.
         libraries = (
-            {} if self.python in command else {"LD_LIBRARY_PATH": ":".join(str(f) for f in folders if f)}
+            {}
+            if {self.python, self.any_python} & set(command)
+            else {"LD_LIBRARY_PATH": ":".join(str(f) for f in folders if f)}
         )
         spin = {"SIMGPU_KERNEL_NS": "spin=200000000"} if self.simulated else {}
         return harness.environment(libraries | spin | self.variables | (extra or {}))
@@ -70,6 +74,8 @@ class Rig:
     def run(self, *command, env=None, status=0, folder=None):
         """Runs a command to its end, and keeps its output beside the results."""
         command = [str(word) for word in command]
+        if self.simulated and {self.python, self.any_python} & set(command):
+            command.insert(0, str(self.build / "tests" / "simgpu" / "run"))
         with subprocess.Popen(
             command,
             env=self.environment(command, env),
@@ -97,6 +103,39 @@ class Rig:
 
     def workload(self, name, count, **keywords):
         return self.profile(self.program("workloads"), name, count, **keywords)
+
+    @contextlib.contextmanager
+    def serving(self, name, *options):
+        """The launcher of a workload that has said it is ready, and runs until the block ends."""
+        words = [
+            self.kerntap,
+            "-q",
+            "-o",
+            self.new_path("traces"),
+            *options,
+            self.program("workloads"),
+            name,
+            0,
+        ]
+        command = [str(word) for word in words]
+        pipes = {
+            "stdin": subprocess.PIPE,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+            "text": True,
+        }
+        with subprocess.Popen(
+            command, env=self.environment(command, None), start_new_session=True, **pipes
+        ) as server:
+            try:
+                assert select.select([server.stdout], [], [], self.timeout)[0], f"{name} did not start"
+                assert (line := server.stdout.readline()) == "ready\n", line
+                yield server
+                output = server.communicate(timeout=self.timeout)[0]
+                assert server.returncode == 0, f"status {server.returncode}: {output[-1500:]}"
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(server.pid, signal.SIGKILL)
 
     def bare_client(self, save=None):
         """The variables that put the bare CUPTI client into a program."""

@@ -1,4 +1,4 @@
-"""PyTorch on a GPU. A rehearsal runs the same scripts on the CPU, and checks only their host side."""
+"""PyTorch on a GPU. A rehearsal runs the same scripts on the simulated one."""
 
 from cases import equal, launches, leads_to, sound, source_of
 from rig import UnavailableError, figures
@@ -23,8 +23,6 @@ def training_step(rig):
     forward = source_of(rig, SCRIPT, "# line: forward")
     leads_to(trace.of("cpu_op", "aten::abs")[0], forward)
     assert trace.of("cpu_instant_event", "[memory]"), "no allocator events"
-    if rig.simulated:
-        return None
     operators = {op["args"]["External id"] for op in trace.of("cpu_op") + trace.of("user_annotation")}
     kernels = [work for _, work in launches(sound(trace)) if work["cat"] == "kernel"]
     equal(
@@ -41,14 +39,13 @@ def training_step(rig):
 
 def beside_torch_profiler(rig):
     """A script that uses torch.profiler still gets its kernels, and kerntap names the conflict."""
+    alone = figures(rig.run(*script(rig, "train", 3, "profiler")))["profiler_kernels"]
+    assert alone > 0, "torch.profiler sees no kernels even alone"
     run = rig.profile(*script(rig, "train", 3, "profiler"))
     trace = run.trace()
     assert trace.of("cpu_op", "aten::abs"), "kerntap lost its host events"
-    if not rig.simulated:
-        assert figures(run)["profiler_kernels"] > 0, "torch.profiler lost its kernels"
-        assert trace.info["gpu"] != "traced" or not trace.info["complete"], (
-            f"no conflict is named: {trace.info}"
-        )
+    equal(figures(run)["profiler_kernels"], alone, "torch.profiler's kernels")
+    assert trace.info["gpu"] != "traced" or not trace.info["complete"], f"no conflict is named: {trace.info}"
     return f"gpu: {trace.info['gpu']}"
 
 
@@ -59,16 +56,25 @@ def compiled_regions(rig):
     regions = [event for event in regions if event["cat"] != "gpu_user_annotation"]
     equal(len(regions), 10, "compiled regions")
     assert all("two_graphs" in region["args"]["function"] for region in regions), regions[0]
-    if not rig.simulated:
-        assert sum("triton" in kernel["name"] for kernel in sound(trace).of("kernel")) >= 10, trace.counts(
-            "kernel"
-        )
+    assert sum("triton" in kernel["name"] for kernel in sound(trace).of("kernel")) >= 10, trace.counts(
+        "kernel"
+    )
+
+
+def captured_graph(rig):
+    """Replayed kernels have the line and the operator of their capture, which came before any cycle."""
+    trace = sound(rig.profile(*script(rig, "graphed", 5), options=["--capture", "api"]).trace())
+    equal(
+        [kernel["args"].get("graph operator") for kernel in trace.of("kernel")],
+        ["aten::sin", "aten::cos"] * 5,
+        "operators",
+    )
+    for kernel in trace.of("kernel"):
+        leads_to(kernel, source_of(rig, SCRIPT, "# line: graphed"))
 
 
 def triton(rig):
     """Triton's launches, which bypass the runtime, lead to the script's line."""
-    if rig.simulated:
-        raise UnavailableError("Triton needs a real driver")
     example = "examples/triton_add.py"
     command = script(rig, path=example)
     if rig.run(rig.python, "-c", "import triton", status=None).returncode != 0:

@@ -12,10 +12,23 @@ sys.path.append(str(ROOT / "tests" / "gpu"))
 import captures
 import cases
 import costs
+import framework_cases
+import late_cases
 import rig
 from rig import figures
 
-__all__ = ["CUDA_PROGRAMS", "Rig", "captures", "cases", "costs", "figures", "simulated_rig", "toolkit"]
+__all__ = [
+    "CUDA_PROGRAMS",
+    "Rig",
+    "captures",
+    "cases",
+    "costs",
+    "figures",
+    "framework_cases",
+    "late_cases",
+    "simulated_rig",
+    "toolkit",
+]
 
 CUDA_PROGRAMS = BUILD / "tests" / "gpu"
 

@@ -50,24 +50,6 @@ def test_starts_that_race_each_other_do_not_deadlock(out):
     assert sum(len(trace.of("kernel")) for trace in run.traces()) > 0
 
 
-def test_starts_that_race_triggers_do_not_deadlock(out):
-    with started(
-        out, "--capture", "trigger", AWKWARD_STATIC, "starts_until_told", CALLBACK_LOCK=1
-    ) as program:
-        try:
-            for _ in range(4):
-                path = wait_until(
-                    lambda: kerntap("trigger", program.pid, "--duration", "100ms", "-q", timeout=30).stdout
-                )
-                assert path.strip().endswith(".json.gz")
-            program.communicate(timeout=30)
-        finally:
-            program.kill()
-    assert program.returncode == 0
-    assert all(trace.info["gpu"] == "traced" for trace in traces_in(out))
-    assert any(trace.of("kernel") for trace in traces_in(out))
-
-
 @pytest.mark.parametrize("runtime", ["shared", "static"])
 def test_invalid_kernel_names_in_callbacks_are_not_followed(tmp_path, runtime):
     trace = simulated_rig(tmp_path, runtime, BAD_SYMBOL_NAMES=1).workload("launches", 10).trace()

@@ -1,4 +1,4 @@
-"""`torch_workloads.py NAME COUNT [profiler]`: PyTorch's cases, on the GPU if there is one.
+"""`torch_workloads.py NAME COUNT [profiler]`: PyTorch's cases, on the GPU.
 
 Measurements are printed as "name value" lines. With `profiler`, torch.profiler records the cycle.
 """
@@ -11,31 +11,13 @@ from pathlib import Path
 
 import torch
 
-ON_GPU = torch.cuda.is_available()
-DEVICE = "cuda" if ON_GPU else "cpu"
-WIDTH = 256 if ON_GPU else 16
+WIDTH = 256
 torch.set_num_threads(1)  # spinning workers would only add noise to the timings
-
-
-def synchronize():
-    if ON_GPU:
-        torch.cuda.synchronize()
-
-
-@contextlib.contextmanager
-def start_and_stop():
-    if ON_GPU:
-        with torch.cuda.profiler.profile():
-            yield
-    else:
-        torch._C._cudart.cudaProfilerStart()
-        yield
-        torch._C._cudart.cudaProfilerStop()
 
 
 @contextlib.contextmanager
 def torch_profiler():
-    activities = [torch.profiler.ProfilerActivity.CPU, *([torch.profiler.ProfilerActivity.CUDA] * ON_GPU)]
+    activities = [torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA]
     with torch.profiler.profile(activities=activities) as profiler:
         yield
     on_gpu = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CUDA]
@@ -51,9 +33,9 @@ def transformer_step():
     layers = (
         torch.nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, dropout=0, batch_first=True) for _ in range(2)
     )
-    model = torch.nn.Sequential(*layers).to(DEVICE)
+    model = torch.nn.Sequential(*layers).to("cuda")
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    tokens = torch.randn(1, 32, WIDTH, device=DEVICE)
+    tokens = torch.randn(1, 32, WIDTH, device="cuda")
 
     def step():
         optimizer.zero_grad()
@@ -68,11 +50,11 @@ def transformer_step():
 def record(step, count, cycle):
     for _ in range(3):
         step()
-    synchronize()
+    torch.cuda.synchronize()
     with cycle():
         for _ in range(count):
             result = step()
-        synchronize()
+        torch.cuda.synchronize()
     print("result", f"{abs(result.item()):.5f}")
     mapped = {
         line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "libcupti" in line
@@ -85,14 +67,22 @@ def train(count, cycle):
 
 
 def compiled(count, cycle):
-    @torch.compile(backend="inductor" if ON_GPU else "aot_eager")
+    @torch.compile
     def two_graphs(x):
         x = x.sin() + 1
         torch._dynamo.graph_break()
         return x.cos().sum()
 
-    values = torch.ones(1024, device=DEVICE)
+    values = torch.ones(1024, device="cuda")
     record(lambda: two_graphs(values), count, cycle)
+
+
+def graphed(count, cycle):
+    value, graph = torch.ones(1, device="cuda"), torch.cuda.CUDAGraph()
+    value.sin().cos()  # loads the kernels
+    with torch.cuda.graph(graph):
+        result = value.sin().cos()  # line: graphed
+    record(lambda: graph.replay() or result, count, cycle)
 
 
 def ns_per_step(step, count):
@@ -101,7 +91,7 @@ def ns_per_step(step, count):
         start = time.perf_counter_ns()
         for _ in range(count):
             step()
-        synchronize()
+        torch.cuda.synchronize()
         rounds.append((time.perf_counter_ns() - start) / count)
     return statistics.median(rounds)
 
@@ -116,5 +106,7 @@ def time_step(count, cycle):
 
 
 if __name__ == "__main__":
-    workload = {"train": train, "compiled": compiled, "time_step": time_step}[sys.argv[1]]
-    workload(int(sys.argv[2]), torch_profiler if sys.argv[3:] == ["profiler"] else start_and_stop)
+    workload = {"train": train, "compiled": compiled, "graphed": graphed, "time_step": time_step}[sys.argv[1]]
+    workload(
+        int(sys.argv[2]), torch_profiler if sys.argv[3:] == ["profiler"] else torch.cuda.profiler.profile
+    )

@@ -55,9 +55,13 @@ cudaGraphExec_t end_capture(cudaStream_t stream) {
   return executable;
 }
 
+void capture_ticks(long count, cudaStream_t stream) {
+  for (long i = 0; i < count; ++i) launch_tick(stream);  // line: captured
+}
+
 cudaGraphExec_t graph_of_ticks(long count, cudaStream_t stream) {
   CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  ticks(count, stream);
+  capture_ticks(count, stream);
   return end_capture(stream);
 }
 
@@ -203,6 +207,65 @@ void cycles(long count) {
   report_resources("last");
 }
 
+// Two launches and a graph of three.
+void turn(cudaGraphExec_t graph, cudaStream_t stream) {
+  ticks(2, stream);
+  CHECK(cudaGraphLaunch(graph, stream));
+  CHECK(cudaStreamSynchronize(stream));
+}
+
+// Before each cycle there is a pause, in which a profiler may stop tracing, and then work that is in no
+// cycle.
+void pauses(long count) {
+  cudaStream_t stream = new_stream();
+  cudaGraphExec_t graph = graph_of_ticks(3, stream);
+  for (long i = 0; i < count; ++i) {
+    usleep(400'000);
+    turn(graph, stream);
+    usleep(20'000);
+    cycle([&] { turn(graph, stream); });
+  }
+}
+
+// The captured graph is gone before the first cycle, and each cycle instantiates its clone anew.
+void cloned_graph(long count) {
+  cudaStream_t stream = new_stream();
+  cudaGraph_t captured = nullptr;
+  cudaGraph_t clone = nullptr;
+  CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  capture_ticks(count, stream);
+  CHECK(cudaStreamEndCapture(stream, &captured));
+  CHECK(cudaGraphClone(&clone, captured));
+  CHECK(cudaGraphDestroy(captured));
+  for (int i = 0; i < 2; ++i) {
+    cudaGraphExec_t executable = nullptr;
+    CHECK(cudaGraphInstantiate(&executable, clone, 0));
+    cycle([&] { CHECK(cudaGraphLaunch(executable, stream)); });
+    CHECK(cudaGraphExecDestroy(executable));
+  }
+}
+
+// Says "ready", and then works until standard input ends.
+void serve(long /*unused*/) {
+  cudaStream_t stream = new_stream();
+  const std::jthread worker([stream, graph = graph_of_ticks(3, stream)](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      turn(graph, stream);
+      usleep(1000);
+    }
+  });
+  std::puts("ready");
+  std::fflush(stdout);
+  while (std::getchar() != EOF) continue;
+}
+
+void serve_and_start(long unused) {
+  const std::jthread starter([](const std::stop_token& stop) {
+    while (!stop.stop_requested()) cycle([] { usleep(200); });
+  });
+  serve(unused);
+}
+
 // Two cycles with the GPU idle between them, then one launch a second in a third.
 void idle(long seconds) {
   launches(10);
@@ -330,6 +393,10 @@ int main(int argc, char** argv) {
       WORKLOAD(unloaded_modules),
       WORKLOAD(stop_in_capture),
       WORKLOAD(cycles),
+      WORKLOAD(pauses),
+      WORKLOAD(cloned_graph),
+      WORKLOAD(serve),
+      WORKLOAD(serve_and_start),
       WORKLOAD(idle),
       WORKLOAD(exit_without_stop),
       WORKLOAD(exit_from_thread),

@@ -119,19 +119,6 @@ void racing_starts() {
   }
 }
 
-// Starts and stops until standard input ends.
-void starts_until_told() {
-  const std::jthread starter([](const std::stop_token& stop) {
-    while (!stop.stop_requested()) {
-      cudaProfilerStart();
-      kTick.launch();
-      cudaProfilerStop();
-      usleep(200);
-    }
-  });
-  while (std::getchar() != EOF) continue;
-}
-
 // One cycle, whose trace must be written while the program is still running.
 void cycle_until_told() {
   cudaStream_t stream = new_stream();
@@ -159,9 +146,8 @@ void peer_copy() {
 
 int main(int count, char** words) {
   const std::map<std::string, void (*)()> cases = {
-      CASE(cloned_graph),      CASE(stepped_graph),    CASE(empty_graph),
-      CASE(graph_churn),       CASE(two_captures),     CASE(racing_starts),
-      CASE(starts_until_told), CASE(cycle_until_told), CASE(peer_copy),
+      CASE(cloned_graph), CASE(stepped_graph), CASE(empty_graph),      CASE(graph_churn),
+      CASE(two_captures), CASE(racing_starts), CASE(cycle_until_told), CASE(peer_copy),
   };
   if (count != 2) return 2;
   cases.at(words[1])();
