@@ -4,8 +4,10 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <csignal>
 #include <cstdlib>
 
+#include "interpose/core/connection.hpp"
 #include "interpose/core/session.hpp"
 #include "interpose/sources/cuda/cupti/activity.hpp"
 #include "interpose/sources/cuda/wrappers/real_function.hpp"
@@ -16,7 +18,14 @@ using namespace kerntap::interpose;
 
 namespace {
 
-[[gnu::constructor]] void on_load() { session::on_load(); }
+// Found in advance, because a signal handler may call `kill` and must not call dlsym.
+int (*real_kill)(pid_t, int) = nullptr;
+
+[[gnu::constructor]] void on_load() {
+  session::on_load();
+  real_kill = reinterpret_cast<decltype(real_kill)>(dlsym(RTLD_NEXT, "kill"));
+}
+
 [[gnu::destructor]] void on_unload() { session::on_unload(); }
 
 }  // namespace
@@ -47,6 +56,13 @@ int dlclose(void* handle) noexcept {
   cuda::forget_unloaded_callers();
   stacks::after_dlclose();
   return result;
+}
+
+// A pool ends its workers this way, which must not count as a crash.
+int kill(pid_t pid, int signal) noexcept {
+  if (real_kill == nullptr) return static_cast<int>(syscall(SYS_kill, pid, signal));
+  if (signal == SIGTERM && pid > 0 && pid != getpid()) connection::report_terminating(pid);
+  return real_kill(pid, signal);
 }
 
 // Python's multiprocessing ends every child this way.

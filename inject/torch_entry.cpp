@@ -53,6 +53,7 @@ KERNTAP_MEMBER void _ZN4c10d16ProcessGroupGloo7runLoopEi(void* backend, int work
   KERNTAP_ORIGINAL(_ZN4c10d16ProcessGroupGloo7runLoopEi, "libtorch_cpu.so");
   torch::become_gloo_worker(backend);
   if (original != nullptr) original(backend, worker);
+  torch::retire_gloo_worker();
 }
 
 // c10d::ProcessGroupGloo::enqueue. An intrusive_ptr is passed by its address.

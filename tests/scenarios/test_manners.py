@@ -42,6 +42,7 @@ def test_the_shim_needs_libc_alone_and_exports_only_its_hooks():
         "_ZN4c10d16ProcessGroupGloo7runLoopEi",
         "_ZN4c10d16ProcessGroupGloo9AsyncWork7executeERKN3c1013intrusive_ptrIS1_NS2_6detail34intrusive_target_default_null_typeIS1_EEEE",
         "dlclose",
+        "kill",
         "_exit",
         "_Exit",
         "quick_exit",

@@ -122,11 +122,13 @@ void report_unused() {
   const char* session = launch_context().session.data();
   if (std::strtol(session, nullptr, 10) != getppid()) return;
   const SystemCallGuard system_calls;
-  const int socket = wire::Address(session).connect(1);
-  if (socket < 0) return;
-  const wire::Hello hello{.request = wire::Request::Unused};
-  send(socket, &hello, sizeof hello, MSG_NOSIGNAL);
-  close(socket);
+  wire::notify_collector(session, {.request = wire::Request::Unused});
+}
+
+void report_terminating(int pid) {
+  const SystemCallGuard system_calls;
+  wire::notify_collector(launch_context().session.data(),
+                         {.request = wire::Request::Terminating, .target = pid});
 }
 
 void await_traces(const wire::Area& area) {

@@ -141,6 +141,10 @@ void set_rank(int rank, int world_size) {
   area().rank.store(rank);
 }
 
+void offer_rank(int rank, int world_size) {
+  if (area().rank.load() < 0) set_rank(rank, world_size);
+}
+
 void refresh_rank() {
   const wire::Place place = wire::place_from_environment();
   if (state.rank_is_set || place.rank < 0) return;

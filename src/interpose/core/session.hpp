@@ -22,6 +22,8 @@ void note(const char* format, ...) __attribute__((format(printf, 1, 2)));
 
 // Overrides what the launcher's variables (RANK, OMPI_COMM_WORLD_RANK, SLURM_PROCID) say.
 void set_rank(int rank, int world_size);
+// The same, if nothing has given the rank yet.
+void offer_rank(int rank, int world_size);
 // Reads those variables again: scripts often set them late. Only for the program's own threads.
 void refresh_rank();
 

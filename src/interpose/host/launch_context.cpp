@@ -16,11 +16,38 @@ constinit std::array<char, std::size_t{128} << 10> variable_texts{};
 constinit pthread_once_t once = PTHREAD_ONCE_INIT;
 
 bool collector_needs(std::string_view variable) {
-  constexpr std::array kPrefixes{
-      "KERNTAP_",        "PATH=",          "LD_LIBRARY_PATH=", "CUDA_HOME=",    "CUDA_PATH=",      "TZ=",
-      "SLURM_JOB_ID=",   "SLURM_STEP_ID=", "SLURM_PROCID=",    "SLURM_NTASKS=", "PMIX_NAMESPACE=", "PMI_",
-      "OMPI_COMM_WORLD_"};
+  constexpr std::array kPrefixes{"KERNTAP_",
+                                 "PATH=",
+                                 "LD_LIBRARY_PATH=",
+                                 "CUDA_HOME=",
+                                 "CUDA_PATH=",
+                                 "TZ=",
+                                 "SLURM_JOB_ID=",
+                                 "SLURM_STEP_ID=",
+                                 "SLURM_PROCID=",
+                                 "SLURM_NTASKS=",
+                                 "PMIX_NAMESPACE=",
+                                 "PMI_",
+                                 "OMPI_COMM_WORLD_",
+                                 "SLURM_STEP_NUM_TASKS=",
+                                 "RANK=",
+                                 "WORLD_SIZE=",
+                                 "LD_PRELOAD="};
   return std::ranges::any_of(kPrefixes, [&](const char* prefix) { return variable.starts_with(prefix); });
+}
+
+// The collector keeps the other preloads, which a file system in user space may need. The loader skips
+// blanks.
+void blank_out_shim(std::span<char> variable, std::string_view shim) {
+  constexpr std::string_view kName = "LD_PRELOAD=";
+  const std::string_view text(variable.data());
+  if (!text.starts_with(kName)) return;
+  for (std::size_t at = kName.size(); at < text.size();) {
+    const std::size_t end = std::min(text.find_first_of(": ", at), text.size());
+    if (file_name(text.substr(at, end - at)) == file_name(shim))
+      std::ranges::fill(variable.subspan(at, end - at), ' ');
+    at = end + 1;
+  }
 }
 
 // bash defines its own getenv and setenv, which must not run before its main.
@@ -57,6 +84,7 @@ void capture() {
     const std::size_t size = std::strlen(*variable) + 1;
     if (!collector_needs(*variable) || size > room.size()) continue;
     context.environment[kept++] = static_cast<char*>(std::memcpy(room.data(), *variable, size));
+    blank_out_shim(room, self.dli_fname);
     room = room.subspan(size);
   }
 }

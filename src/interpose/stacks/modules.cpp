@@ -72,6 +72,17 @@ std::string_view build_id(const dl_phdr_info& module) {
   return {};
 }
 
+// Writes up to PATH_MAX bytes, and returns the path's length. The file may have been replaced or removed.
+std::size_t find_path(const dl_phdr_info& module, char* path) {
+  // A library's name may be relative, and the program has none here.
+  const std::string_view name = module.dlpi_name;
+  if (!name.empty())
+    return realpath(module.dlpi_name, path) != nullptr ? std::strlen(path) : name.copy(path, PATH_MAX);
+  constexpr std::string_view kDeleted = " (deleted)";
+  const std::string_view link(path, std::max<ssize_t>(readlink("/proc/thread-self/exe", path, PATH_MAX), 0));
+  return link.size() - (link.ends_with(kDeleted) ? kDeleted.size() : 0);
+}
+
 wire::Id define_module(Definer definer, const dl_phdr_info& module, Extent extent) {
   const std::uint64_t hash = mix(mix(extent.begin, unload_count.load()), hash_text(module.dlpi_name));
   if (const wire::Id known = definer.find(wire::Definition::Module, hash)) return known;
@@ -81,10 +92,7 @@ wire::Id define_module(Definer definer, const dl_phdr_info& module, Extent exten
   const std::string_view id = build_id(module);
   bytes[0] = static_cast<char>(id.size());
   char* path = std::ranges::copy(id, bytes.data() + 1).out;
-  // The program itself has no name here, and a library's may be relative.
-  const char* name = *module.dlpi_name != '\0' ? module.dlpi_name : "/proc/thread-self/exe";
-  if (realpath(name, path) == nullptr) std::string_view(name).copy(path, PATH_MAX - 1);
-  return definer.define(wire::Definition::Module, hash, {bytes.data(), path + std::strlen(path)});
+  return definer.define(wire::Definition::Module, hash, {bytes.data(), path + find_path(module, path)});
 }
 
 }  // namespace

@@ -48,6 +48,18 @@ bool describes_own_place(std::string_view collective) {
   return collective.starts_with("all") || collective.starts_with("reduce_scatter") || collective == "barrier";
 }
 
+// Of a list such as "[2, 3, 6]". PyTorch cuts a long one short with "...", and from there on this gives -1.
+std::int64_t number_at(std::string_view list, std::int64_t index) {
+  std::int64_t number = -1;
+  for (; index >= 0; --index) {
+    list.remove_prefix(std::min(list.find_first_not_of("[, "), list.size()));
+    const auto [end, error] = std::from_chars(list.data(), list.data() + list.size(), number);
+    if (error != std::errc()) return -1;
+    list.remove_prefix(end - list.data());
+  }
+  return number;
+}
+
 }  // namespace
 
 void publish(wire::Token token, const Description& description, const Membership& membership) {
@@ -55,6 +67,8 @@ void publish(wire::Token token, const Description& description, const Membership
     recorder.amend(token, description.bytes());
     if (membership.description == "default_pg" && membership.rank >= 0) {
       session::set_rank(static_cast<int>(membership.rank), static_cast<int>(membership.size));
+    } else if (membership.global_rank >= 0) {
+      session::offer_rank(static_cast<int>(membership.global_rank), static_cast<int>(membership.world_size));
     }
   }
 }
@@ -86,6 +100,7 @@ void describe_nccl_collective(const RecordFunction& call, wire::Token token) {
   Description description;
   Membership membership;
   std::string_view collective;
+  std::string_view members;
   for (const MapEntry* entry = MapEntry::first_in(&map); entry != nullptr; entry = entry->next()) {
     // Each value is JSON: an integer, or text between quotes.
     const std::string_view key = string_at(entry->key());
@@ -102,7 +117,9 @@ void describe_nccl_collective(const RecordFunction& call, wire::Token token) {
     if (key == wire::argument::kRank) membership.rank = number;
     if (key == wire::argument::kGroupSize) membership.size = number;
     if (key == wire::argument::kGroupDescription) membership.description = text;
+    if (key == wire::argument::kGroupRanks) members = text;
   }
+  membership.global_rank = number_at(members, membership.rank);
   publish(token, description, describes_own_place(collective) ? membership : Membership{});
   destroy(map);
 }

@@ -12,9 +12,12 @@ struct Membership {
   std::int64_t rank = -1;
   std::int64_t size = 0;
   std::string_view description;
+  // In the default group, where that is known. The size is -1 if only the rank is.
+  std::int64_t global_rank = -1;
+  std::int64_t world_size = -1;
 };
 
-// Also takes the process's rank from a membership of the default group.
+// Also takes the process's rank from the membership.
 void publish(wire::Token token, const Description& description, const Membership& membership);
 
 void load_collectives();

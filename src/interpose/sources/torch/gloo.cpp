@@ -1,6 +1,9 @@
 #include "interpose/sources/torch/gloo.hpp"
 
+#include <mutex>
+
 #include "interpose/core/session.hpp"
+#include "interpose/host/manners.hpp"
 #include "interpose/sources/python/saved_stacks.hpp"
 #include "interpose/sources/torch/collective_metadata.hpp"
 
@@ -14,11 +17,25 @@ constexpr int kBackendName = 32;
 thread_local const char* gloo_backend __attribute__((tls_model("initial-exec"))) = nullptr;
 thread_local const void* gloo_work __attribute__((tls_model("initial-exec"))) = nullptr;
 
+// The default group is made first. Its backend lives for as long as its workers run.
+constinit std::mutex first_backend_mutex;
+constinit const char* first_backend = nullptr;
+
 bool looks_like_string(const char* string) {
   if (library.string_size != kModernStringSize) return true;  // those versions no longer change
   const auto size = field<std::size_t>(string, 8);
   const auto capacity = field<std::size_t>(string, 16);
   return field(string, 0) == string + 16 ? size < 16 : size <= capacity && capacity >= 16 && capacity < 4096;
+}
+
+// Other groups do not say which ranks they hold.
+void add_place_in_default_group(Membership& membership) {
+  const std::unique_lock lock(first_backend_mutex, std::try_to_lock);
+  if (!lock || first_backend == nullptr ||
+      string_at(first_backend + kBackendName + library.string_size) != "default_pg")
+    return;
+  membership.global_rank = field<int>(first_backend, kBackendRank);
+  membership.world_size = field<int>(first_backend, kBackendSize);
 }
 
 Membership add_gloo_group(Description& description) {
@@ -36,6 +53,7 @@ Membership add_gloo_group(Description& description) {
   description.add(wire::argument::kGroupName, string_at(name));
   if (!membership.description.empty())
     description.add(wire::argument::kGroupDescription, membership.description);
+  add_place_in_default_group(membership);
   return membership;
 }
 
@@ -49,7 +67,18 @@ std::string_view scalar_type_name(const Tensor& tensor) {
 
 }  // namespace
 
-void become_gloo_worker(const void* backend) { gloo_backend = static_cast<const char*>(backend); }
+void become_gloo_worker(const void* backend) {
+  gloo_backend = static_cast<const char*>(backend);
+  const std::unique_lock lock(first_backend_mutex, std::try_to_lock);
+  if (lock && first_backend == nullptr) first_backend = gloo_backend;
+}
+
+void retire_gloo_worker() {
+  // Not for ever: the lock may have been held at a fork.
+  if (!wait_for(wire::kSecond, [] { return first_backend_mutex.try_lock(); })) return;
+  const std::lock_guard lock(first_backend_mutex, std::adopt_lock);
+  if (first_backend == gloo_backend) first_backend = nullptr;
+}
 
 void on_gloo_work_queued(const void* work) {
   const Recorder recorder(Recorder::Purpose::Detail);

@@ -10,6 +10,7 @@ namespace kerntap::interpose::torch {
 constexpr std::string_view kGlooPrefix = "gloo:";
 
 void become_gloo_worker(const void* backend);
+void retire_gloo_worker();
 void on_gloo_work_queued(const void* work);
 void on_gloo_work_taken(const void* work);
 
