@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "commands.hpp"
+#include "support/failure_text.hpp"
 #include "support/say.hpp"
 
 namespace {
@@ -22,6 +23,6 @@ int main(int argc, char** argv) try {
   const auto* command = std::ranges::find(kCommands, words.empty() ? "" : words.front(), &Command::name);
   return command == kCommands.end() ? run_command(words) : command->run({words.begin() + 1, words.end()});
 } catch (const std::exception& failure) {
-  kerntap::say("{}", failure.what());
+  kerntap::say("{}", kerntap::failure_text(failure));
   return kUnusableInput;
 }

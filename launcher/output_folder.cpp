@@ -2,19 +2,20 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 
+#include "collect/procfs.hpp"
 #include "support/error.hpp"
 #include "wire/job.hpp"
-#include "wire/recording_format.hpp"
 
 namespace kerntap::launcher {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kClaimsFolder = ".ranks";
 
 std::string plain_name(std::string text) {
   std::ranges::replace_if(
@@ -35,19 +36,39 @@ std::string time_stamp() {
                           system_failure("cannot write to " + folder.string(), cause).what()));
 }
 
+std::string numbered(const std::string& name, int copy) {
+  return copy == 1 ? name : fmt::format("{}-{}", name, copy);
+}
+
+std::string folder_name(const std::string& program, const std::string& ending) {
+  return fmt::format("kerntap-{}-{}", plain_name(fs::path(program).filename()), ending);
+}
+
 fs::path new_folder_for(const std::string& program) {
-  const std::string job = job_id();
-  const std::string name = fmt::format("kerntap-{}-{}", plain_name(fs::path(program).filename()),
-                                       job.empty() ? time_stamp() : job);
+  const std::string name = folder_name(program, time_stamp());
   for (int copy = 1;; ++copy) {
-    fs::path folder = fs::absolute(copy == 1 ? name : fmt::format("{}-{}", name, copy));
-    if (mkdir(folder.c_str(), 0777) == 0 || (errno == EEXIST && !job.empty())) return folder;
+    fs::path folder = fs::absolute(numbered(name, copy));
+    if (mkdir(folder.c_str(), 0777) == 0) return folder;
     if (errno != EEXIST) refuse(folder, errno);
   }
 }
 
-}  // namespace
+// False if another session has it.
+bool take_claim(const fs::path& claim, const std::string& session) {
+  // Another rank removes the folder if it is empty when that rank ends.
+  int cause = ENOENT;
+  for (int attempt = 0; attempt < 5 && cause == ENOENT; ++attempt) {
+    make_writable_folder(claim.parent_path().parent_path());
+    mkdir(claim.parent_path().c_str(), 0777);
+    const Descriptor file(open(claim.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    cause = file ? 0 : errno;
+    if (file) collect::write_at(file, 0, session);
+  }
+  if (cause != 0 && cause != EEXIST) refuse(claim.parent_path(), cause);
+  return cause == 0 || collect::read_small_file(claim) == session;
+}
 
+// What the ranks of one MPI or Slurm job have in common on every host; empty outside such a job.
 std::string job_id() {
   if (wire::place_from_environment().world_size < 2) return {};
   // mpirun inside a Slurm job has both.
@@ -57,6 +78,8 @@ std::string job_id() {
   return job != nullptr && step != nullptr ? plain_name(fmt::format("{}.{}", job, step)) : "";
 }
 
+}  // namespace
+
 void make_writable_folder(const fs::path& folder) {
   std::error_code failure;
   fs::create_directories(folder, failure);
@@ -64,23 +87,38 @@ void make_writable_folder(const fs::path& folder) {
   if (access(folder.c_str(), W_OK | X_OK) != 0) refuse(folder, errno);
 }
 
-OutputFolder::OutputFolder(const fs::path& chosen, const std::string& program, const std::string& session)
-    : path_(chosen.empty() ? new_folder_for(program) : chosen),
-      lock_path_(path_ / wire::kRecordingsFolder / wire::collector_lock_name(session)),
-      is_new_(chosen.empty() || access(chosen.c_str(), F_OK) != 0) {
-  // Another rank that shares the folder removes it if it is empty when that rank ends.
-  for (int attempt = 0; attempt < 5 && !lock_; ++attempt) {
+OutputFolder::OutputFolder(const options::Options& options, const std::string& program,
+                           const std::string& session)
+    : run_id_(session), is_new_(options.output.empty() || access(options.output.c_str(), F_OK) != 0) {
+  if (const std::string job = job_id(); !job.empty()) {
+    join_job(job, options.output, program, session);
+  } else {
+    path_ = options.output.empty() ? new_folder_for(program) : options.output;
     make_writable_folder(path_);
-    if (mkdir(lock_path_.parent_path().c_str(), 0777) != 0 && errno != EEXIST) continue;
-    lock_ = Descriptor(open(lock_path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   }
-  if (!lock_) refuse(path_, errno);
-  flock(lock_.get(), LOCK_EX | LOCK_NB);
+  try {
+    recordings_.emplace(path_, options.recordings, session);
+  } catch (const Error&) {
+    tidy_up(false);
+    throw;
+  }
 }
 
-void OutputFolder::tidy_up() const {
-  unlink(lock_path_.c_str());
-  rmdir(lock_path_.parent_path().c_str());
+// One step of a job may run kerntap several times. Ranks cannot talk, so each counts its own runs by the
+// files that it has left, and the Nth runs of all ranks belong together.
+void OutputFolder::join_job(const std::string& job, const fs::path& chosen, const std::string& program,
+                            const std::string& session) {
+  for (int copy = 1;; ++copy) {
+    run_id_ = numbered(job, copy);
+    path_ = chosen.empty() ? fs::absolute(folder_name(program, run_id_)) : chosen;
+    claim_ = path_ / kClaimsFolder / fmt::format("{}.rank{}", run_id_, wire::place_from_environment().rank);
+    if (take_claim(claim_, session)) break;
+  }
+}
+
+void OutputFolder::tidy_up(bool has_recorded) {
+  if (recordings_) recordings_->tidy_up();
+  if (!has_recorded && unlink(claim_.c_str()) == 0) rmdir(claim_.parent_path().c_str());
   if (is_new_) rmdir(path_.c_str());
 }
 

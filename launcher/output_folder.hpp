@@ -2,36 +2,38 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
-#include "support/descriptor.hpp"
+#include "collect/recordings_folder.hpp"
+#include "options/options.hpp"
 
 namespace kerntap::launcher {
-
-// What the ranks of one MPI or Slurm job have in common on every host; empty outside such a job.
-std::string job_id();
 
 // Makes `folder` and checks that it can be written. Throws Error with the fix.
 void make_writable_folder(const std::filesystem::path& folder);
 
 class OutputFolder {
  public:
-  // With no `chosen` folder, makes a new one named for `program` and the time, or the job. Throws Error.
-  OutputFolder(const std::filesystem::path& chosen, const std::string& program, const std::string& session);
+  // With no folder in `options`, makes a new one named for `program` and the time, or the job. Throws Error.
+  OutputFolder(const options::Options& options, const std::string& program, const std::string& session);
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-  // Holds the lock that tells `kerntap report` that this run's recordings are still in use.
-  [[nodiscard]] int lock_descriptor() const { return lock_.get(); }
-  // Leaves the lock to a child that has inherited it.
-  void hand_over() { lock_.reset(); }
+  // The same for all ranks of one run of an MPI or Slurm job, on every host.
+  [[nodiscard]] const std::string& run_id() const { return run_id_; }
+  [[nodiscard]] collect::RecordingsFolder& recordings() { return *recordings_; }
   // Removes the lock, and the folders that this made and that stayed empty.
-  void tidy_up() const;
+  void tidy_up(bool has_recorded);
 
  private:
+  void join_job(const std::string& job, const std::filesystem::path& chosen, const std::string& program,
+                const std::string& session);
+
   std::filesystem::path path_;
-  std::filesystem::path lock_path_;
-  Descriptor lock_;
-  bool is_new_ = false;
+  std::string run_id_;
+  std::filesystem::path claim_;
+  std::optional<collect::RecordingsFolder> recordings_;
+  bool is_new_;
 };
 
 }  // namespace kerntap::launcher

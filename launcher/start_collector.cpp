@@ -1,9 +1,11 @@
 #include "start_collector.hpp"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <poll.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "collect/collector.hpp"
@@ -12,12 +14,16 @@
 #include "export/exporter_process.hpp"
 #include "inherited_descriptors.hpp"
 #include "locate.hpp"
+#include "options/values.hpp"
 #include "support/error.hpp"
 #include "support/say.hpp"
 #include "wire/greeting.hpp"
 
 namespace kerntap::launcher {
 namespace {
+
+constexpr int kSpareHeap = 16 << 20;
+constexpr std::string_view kShimName = "libkerntap.so";
 
 // A session of its own keeps the terminal's signals, and a kill of the program's group, away from it. It ends
 // when the program has, so it also ignores the signals by which a scheduler asks a job to end.
@@ -30,7 +36,7 @@ void detach() {
   dup2(nowhere, STDIN_FILENO);
   dup2(nowhere, STDOUT_FILENO);
   if (nowhere > STDERR_FILENO) close(nowhere);
-  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_FSIZE}) {
+  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_FSIZE, RLIMIT_AS}) {
     rlimit limit{};
     getrlimit(resource, &limit);
     limit.rlim_cur = limit.rlim_max;
@@ -38,9 +44,17 @@ void detach() {
   }
 }
 
-std::string host_name() {
-  std::array<char, 256> name{};
-  return gethostname(name.data(), name.size() - 1) == 0 && name[0] != '\0' ? name.data() : "localhost";
+// Other preloads stay, since some file systems exist only as one.
+void stop_preloading_shim() {
+  const char* preloads = std::getenv("LD_PRELOAD");
+  std::string listed = preloads != nullptr ? preloads : "";
+  std::ranges::replace(listed, ' ', ':');
+  std::string others;
+  for (const std::string_view library : options::split(listed, ':')) {
+    if (!library.empty() && !library.ends_with(kShimName))
+      others.append(others.empty() ? "" : ":").append(library);
+  }
+  others.empty() ? unsetenv("LD_PRELOAD") : setenv("LD_PRELOAD", others.c_str(), 1);
 }
 
 // Answers those who are waiting, so that they step aside at once.
@@ -58,22 +72,25 @@ void refuse_all(const Descriptor& listener) {
 
 }  // namespace
 
-void become_collector(options::Options options, const std::string& session, const OutputFolder& output,
+void become_collector(options::Options options, const std::string& session, OutputFolder& output,
                       const std::string& program, Descriptor listener, Descriptor launcher) {
   close_descriptors([&](int descriptor) {
     return descriptor != listener.get() && descriptor != launcher.get() &&
-           descriptor != output.lock_descriptor();
+           descriptor != output.recordings().lock_descriptor();
   });
   detach();
-  unsetenv("LD_PRELOAD");
+  stop_preloading_shim();
+  // Blocks on their way to disk are freed as fast as they are made, and fresh pages cost more than the copy.
+  mallopt(M_TRIM_THRESHOLD, kSpareHeap);
   options.output = output.path();
   auto& cupti_path = options.settings.cupti_path;
   if (cupti_path[0] == '\0') find_cupti(program).path.string().copy(cupti_path.data(), cupti_path.size() - 1);
 
   exporting::Exporter exporter(options.accumulate);
-  const std::string job = options.trace_id.empty() ? job_id() : options.trace_id;
-  collect::Run run{std::move(options), session, job.empty() ? session : job, host_name(), exporter};
-  collect::serve(run, std::move(listener), std::move(launcher), [&] { output.tidy_up(); });
+  const std::string id = options.trace_id.empty() ? output.run_id() : options.trace_id;
+  collect::Run run{std::move(options), session, id, collect::host_name(), output.recordings(), exporter};
+  collect::serve(run, std::move(listener), std::move(launcher),
+                 [&](bool has_recorded) { output.tidy_up(has_recorded); });
 }
 
 int collect_command(const Arguments& /*arguments*/) {
@@ -91,7 +108,7 @@ int collect_command(const Arguments& /*arguments*/) {
   options::Parsed parsed;
   try {
     parsed = options::parse(options::Command::Run, {});
-    output.emplace(parsed.options.output, program, session);
+    output.emplace(parsed.options, program, session);
   } catch (const Error& error) {
     say("{}; the program runs unrecorded", error.what());
     refuse_all(listener);

@@ -162,6 +162,16 @@ int Supervisor::start(const std::vector<std::string>& command,
   return cause;
 }
 
+// As the first process of a container, the launcher inherits every orphan.
+void Supervisor::reap_others() {
+  for (siginfo_t child{}; waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0 && child.si_pid != 0 &&
+                          child.si_pid != pid_;
+       child = {}) {
+    waitpid(child.si_pid, nullptr, 0);
+    if (child.si_pid == witness_pid_) witness_pid_ = -1;
+  }
+}
+
 int Supervisor::wait() {
   let_go_of_inherited_descriptors();
   const sigset_t all = all_signals();
@@ -175,6 +185,7 @@ int Supervisor::wait() {
       if (!reached_program_too(signal)) kill(pid_, signal.si_signo);
       continue;
     }
+    reap_others();
     for (int status = 0; waitpid(pid_, &status, WNOHANG | WUNTRACED) == pid_;) {
       if (!WIFSTOPPED(status)) {
         pass_terminal(pid_, getpgrp());

@@ -20,7 +20,8 @@ class Supervisor {
 
   // Returns 0, or the errno of the exec.
   int start(const std::vector<std::string>& command, const std::vector<options::Variable>& variables);
-  // Passes signals on until the program ends, and returns its wait status.
+  [[nodiscard]] int pid() const { return pid_; }
+  // Passes signals on, and reaps other children, until the program ends. Returns its wait status.
   int wait();
 
   // Ends the launcher by the signal that ended the program, or returns the program's exit status.
@@ -28,6 +29,7 @@ class Supervisor {
 
  private:
   void start_witness();
+  void reap_others();
   void stop_with_program(int signal) const;
   [[nodiscard]] bool reached_program_too(const siginfo_t& signal) const;
 

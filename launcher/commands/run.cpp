@@ -4,12 +4,13 @@
 #include <sys/wait.h>
 
 #include "commands.hpp"
-#include "export/recordings_to_traces.hpp"
+#include "export/recovery.hpp"
 #include "options/values.hpp"
 #include "shim_environment.hpp"
 #include "start_collector.hpp"
 #include "supervisor.hpp"
 #include "support/error.hpp"
+#include "support/failure_text.hpp"
 #include "support/say.hpp"
 #include "wire/greeting.hpp"
 
@@ -51,13 +52,13 @@ class CollectorProcess {
     pid_ = fork();
     if (pid_ < 0) throw system_failure("cannot start the collector");
     if (pid_ > 0) {
-      output.hand_over();
+      output.recordings().hand_over();
       return;
     }
     try {
       become_collector(options, session, output, program, std::move(listener), std::move(other_end));
     } catch (const std::exception& failure) {
-      say("error: the collector failed: {}", failure.what());
+      say("error: the collector failed: {}", failure_text(failure));
       _exit(1);
     }
     _exit(0);
@@ -65,9 +66,19 @@ class CollectorProcess {
 
   enum class Outcome : std::uint8_t { Done, Died, Stopped };
 
-  Outcome finish(int signal) {
+  void introduce(int program) {
+    program_ = program;
+    const wire::Hello hello{.request = wire::Request::Join, .target = program};
+    send(link_.get(), &hello, sizeof hello, MSG_NOSIGNAL);
+  }
+
+  Outcome finish(int program_status) {
     constexpr int kPeriodMs = 100;
-    const wire::Hello hello{.request = wire::Request::Finish, .signal = signal};
+    const wire::Hello hello{.request = wire::Request::Finish,
+                            .signal = WIFSIGNALED(program_status) ? WTERMSIG(program_status) : 0,
+                            .exit_status = WIFEXITED(program_status) ? WEXITSTATUS(program_status) : 0,
+                            .ends_all = getpid() == 1 ? 1 : 0,
+                            .target = program_};
     send(link_.get(), &hello, sizeof hello, MSG_NOSIGNAL);
     int status = 0;
     for (pollfd link{link_.get(), POLLIN, 0}; poll(&link, 1, kPeriodMs) <= 0;) {
@@ -76,8 +87,8 @@ class CollectorProcess {
     }
     // One that goes on for children in the background says so before it hangs up.
     if (char goes_on = 0; recv(link_.get(), &goes_on, 1, MSG_DONTWAIT) == 1) return Outcome::Done;
-    waitpid(pid_, &status, 0);
-    return outcome_of(status);
+    // The supervisor has reaped one that ended before the program did.
+    return waitpid(pid_, &status, 0) == pid_ ? outcome_of(status) : Outcome::Died;
   }
 
   void abandon() const {
@@ -90,6 +101,7 @@ class CollectorProcess {
 
   Descriptor link_;
   int pid_ = 0;
+  int program_ = 0;
 };
 
 // A closed standard stream must stay closed for the program, and must not become one of our sockets.
@@ -117,7 +129,7 @@ int profile(const options::Parsed& parsed) {
   const std::string session = wire::new_session_name().data();
   std::vector<options::Variable> variables = shim_environment();
   plug_closed_streams();
-  OutputFolder output(parsed.options.output, program, session);
+  OutputFolder output(parsed.options, program, session);
   for (const std::string& warning : parsed.warnings) say("warning: {}", warning);
   // With these, a child that outlives the collector starts a new one with the same options.
   variables.insert(variables.end(), parsed.variables.begin(), parsed.variables.end());
@@ -127,16 +139,17 @@ int profile(const options::Parsed& parsed) {
   CollectorProcess collector(parsed.options, session, output, program);
   if (const int cause = supervisor->start(parsed.operands, variables); cause != 0) {
     collector.abandon();
-    output.tidy_up();
+    output.tidy_up(false);
     say("{}.{}", system_failure("cannot run " + program, cause).what(), what_was_meant(program));
     return cause == ENOENT ? kNotFound : kCannotRun;
   }
+  collector.introduce(supervisor->pid());
   const int status = supervisor->wait();
   // From here Ctrl-C ends the wait, and the collector finishes in the background.
   supervisor.reset();
   std::signal(SIGPIPE, SIG_IGN);
 
-  const CollectorProcess::Outcome outcome = collector.finish(WIFSIGNALED(status) ? WTERMSIG(status) : 0);
+  const CollectorProcess::Outcome outcome = collector.finish(status);
   if (outcome == CollectorProcess::Outcome::Stopped) collector.abandon();
   if (outcome != CollectorProcess::Outcome::Done) {
     say("warning: the collector {}, so events after that point are lost",
@@ -159,7 +172,7 @@ int run_command(const Arguments& arguments) {
     fmt::print("\n{}", options::describe(options::Command::Run));
     return 0;
   } catch (const std::exception& failure) {
-    say("{}", failure.what());
+    say("{}", failure_text(failure));
     return kOwnFailure;
   }
 }

@@ -54,6 +54,11 @@ std::string find_session(int pid) {
   return collect::variable_of(pid, wire::kSessionVariable);
 }
 
+bool is_launcher(int pid) {
+  const collect::ProcessState state = collect::process_state(pid).value_or(collect::ProcessState{});
+  return state.name == "kerntap" && !state.is_exiting;
+}
+
 Descriptor connect_to_run_of(int pid) {
   std::string session = find_session(pid);
   // A forked child, or one that rewrote its title, has only its ancestors to show.
@@ -65,6 +70,17 @@ Descriptor connect_to_run_of(int pid) {
   if (socket) return socket;
   if (!session.empty() && errno == EACCES)
     throw Error(fmt::format("process {} belongs to another user", pid));
+  if (has_joined || is_launcher(pid) ||
+      is_launcher(static_cast<int>(std::strtol(session.c_str(), nullptr, 10)))) {
+    if (const std::string space = collect::read_process_link(pid, "ns/net");
+        !space.empty() && space != collect::read_process_link(getpid(), "ns/net"))
+      throw Error(fmt::format(
+          "process {0} is in another network namespace; trigger from inside it, as with `nsenter -t {0} -n`",
+          pid));
+    throw Error(fmt::format(
+        "the collector of process {} has died, so nothing can be captured until the program is started again",
+        pid));
+  }
   throw Error(
       fmt::format("process {} is not running under kerntap, or has not used CUDA, NVTX or PyTorch yet; start "
                   "it with `kerntap --capture trigger`",
@@ -102,6 +118,7 @@ int trigger_command(const Arguments& arguments) {
       std::fflush(stdout);
     }
     if (kind == wire::Reply::Done) {
+      if (!text.empty()) throw Error(text);
       if (paths == 0) say("no trace: nothing happened during the capture");
       return 0;
     }

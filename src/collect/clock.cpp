@@ -1,5 +1,9 @@
 #include "collect/clock.hpp"
 
+#include <algorithm>
+#include <iterator>
+#include <sstream>
+
 #include "collect/procfs.hpp"
 #include "wire/clock_pair.hpp"
 
@@ -10,11 +14,16 @@ namespace {
 bool kernel_trusts_counter() {
   const std::string sources =
       read_small_file("/sys/devices/system/clocksource/clocksource0/available_clocksource");
-  return sources.empty() || sources.find("tsc") != std::string::npos ||
-         sources.find("arch_sys_counter") != std::string::npos;
+  return sources.empty() || lists_counter(sources);
 }
 
 }  // namespace
+
+bool lists_counter(const std::string& clock_sources) {
+  std::istringstream names(clock_sources);
+  return std::any_of(std::istream_iterator<std::string>(names), {},
+                     [](const std::string& name) { return name == "tsc" || name == "arch_sys_counter"; });
+}
 
 Clock::Clock()
     : use_counter_(processor::counter_is_invariant() && kernel_trusts_counter()),

@@ -6,6 +6,10 @@
 
 namespace kerntap::collect {
 
+// Whether the kernel's list of clock sources has the processor's own counter, and not just one that is
+// derived from it.
+bool lists_counter(const std::string& clock_sources);
+
 class Clock {
  public:
   Clock();

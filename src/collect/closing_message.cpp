@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "support/say.hpp"
 
@@ -17,12 +18,15 @@ bool holds_cycles(const std::filesystem::path& folder) {
                              [](const auto& entry) { return wire::is_cycle_folder(entry.path()); });
 }
 
+std::string ended_by(int signal) {
+  return fmt::format("was ended by signal {} ({})", signal, strsignal(signal));
+}
+
 }  // namespace
 
 void ClosingMessage::on_result(const ExportResult& result) {
   // A job that runs for days hears of each trace when it is written.
-  const bool is_on_demand =
-      run_.is_flight_recorder() || run_.options.settings.capture == wire::Capture::Trigger;
+  const bool is_on_demand = run_.is_on_demand();
   if (!result.warnings.empty() && (++traces_with_warnings_ <= kMostListed || is_on_demand)) {
     for (const std::string& warning : result.warnings) say("{}", warning);
   }
@@ -37,7 +41,14 @@ void ClosingMessage::on_result(const ExportResult& result) {
   }
 }
 
-void ClosingMessage::on_process_ended(const Process& process) {
+void ClosingMessage::on_process_ended(const Process& process, const Ending& ending) {
+  if (failure_.empty() && process.is_failure(ending) && ending.reason != wire::EndReason::Exec) {
+    const int status =
+        process.shared().exited != 0 ? process.shared().exit_status & 0xff : ending.exit_status;
+    const std::string how = ending.signal != 0 ? ended_by(ending.signal) : "was killed";
+    failure_ = fmt::format("process {} {}", process.pid(),
+                           status != 0 ? fmt::format("exited with status {}", status) : how);
+  }
   any_joined_ = true;
   any_cycle_ |= process.newest_cycle() != 0;
   any_step_ |= process.shared().steps != 0;
@@ -51,6 +62,7 @@ void ClosingMessage::on_process_ended(const Process& process) {
 }
 
 std::string ClosingMessage::why_nothing_joined(int signal) const {
+  if (!refusal_.empty()) return refusal_;
   if (signal != 0)
     return fmt::format("the program was ended by signal {} before any CUDA, NVTX or PyTorch event", signal);
   if (!shim_was_loaded_) {
@@ -70,6 +82,8 @@ std::string ClosingMessage::why_no_trace() const {
   if (run_.is_flight_recorder())
     return "the flight recorder writes one on `kerntap trigger --dump`, a failure, a stall or a slow step";
   if (any_cycle_) return "nothing happened while the cycle was open";
+  if (!failure_.empty() && settings.capture != wire::Capture::Trigger)
+    return fmt::format("no cycle opened before {}", failure_);
   if (settings.capture == wire::Capture::Trigger) return "no cycle opened: no `kerntap trigger` came";
   if (settings.capture == wire::Capture::Range)
     return fmt::format("no cycle opened: no range was named \"{}\"", settings.range_name.data());
@@ -78,14 +92,29 @@ std::string ClosingMessage::why_no_trace() const {
   return "no cycle opened: the program never called cudaProfilerStart; --capture all records the whole run";
 }
 
-void ClosingMessage::print(int signal, bool some_still_run) {
+void ClosingMessage::explain_missing_steps() {
   const wire::Settings& settings = run_.options.settings;
   const bool waits_for_steps = settings.schedule.active > 0 ||
                                (settings.window.counts_steps() && settings.capture != wire::Capture::Trigger);
-  if (any_joined_ && waits_for_steps && !any_step_) {
+  if (!any_joined_ || !waits_for_steps || any_step_) return;
+  if (!failure_.empty()) {
+    run_.warn(fmt::format("no step was seen before {}", failure_));
+  } else {
     run_.warn(settings.step_name[0] != '\0'
                   ? fmt::format("no step was seen: no range named \"{}\" ended", settings.step_name.data())
                   : "no step was seen: no PyTorch optimizer stepped; --step NAME counts a range instead");
+  }
+}
+
+void ClosingMessage::print(int signal, bool some_still_run) {
+  if (signal != 0) failure_ = "the program " + ended_by(signal);
+  explain_missing_steps();
+  if (!any_joined_ && !some_still_run && refusal_.empty() && run_.folder.has_other_collectors()) {
+    say("the program ran in another network namespace or on another host, where it started a collector of "
+        "its own");
+    if (holds_cycles(run_.options.output))
+      say("{} does hold traces, which that one wrote", run_.options.output.string());
+    return;
   }
   if (traces_ == 0 && some_still_run) return;
   if (traces_ == 0) {

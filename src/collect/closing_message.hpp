@@ -14,8 +14,13 @@ class ClosingMessage {
   explicit ClosingMessage(Run& run) : run_(run) {}
 
   void on_result(const ExportResult& result);
-  void on_process_ended(const Process& process);
+  void on_process_ended(const Process& process, const Ending& ending);
+  void on_refusal(const std::string& cause) { refusal_ = cause; }
   void on_shim_unused() { shim_was_loaded_ = true; }
+
+  [[nodiscard]] bool has_recorded() const {
+    return traces_ + traces_with_warnings_ > 0 || run_.folder.has_other_collectors();
+  }
 
   // `signal` ended the launched program, or is 0.
   void print(int signal, bool some_still_run);
@@ -23,10 +28,13 @@ class ClosingMessage {
  private:
   [[nodiscard]] std::string why_nothing_joined(int signal) const;
   [[nodiscard]] std::string why_no_trace() const;
+  void explain_missing_steps();
 
   Run& run_;
   std::vector<std::string> first_paths_;
   std::string last_path_;
+  std::string refusal_;
+  std::string failure_;  // how the program, or else the first process to fail, ended
   std::size_t traces_ = 0;
   std::size_t traces_with_warnings_ = 0;
   std::vector<int> unrecorded_;

@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "collect/closing_message.hpp"
 #include "collect/procfs.hpp"
@@ -37,11 +38,15 @@ class Collector {
       : run_(run),
         listener_(std::move(listener)),
         launcher_(std::move(launcher)),
-        launcher_pid_(launcher_ ? getppid() : 0) {
+        has_had_launcher_(launcher_) {
     fcntl(listener_.get(), F_SETFL, O_NONBLOCK);
+    run.storage.queue().post([&run, facts = run.facts_for(0)] {
+      run.folder.sign(facts, run.clock.first_point(), run.is_on_demand());
+    });
+    run.storage.queue().wake();
   }
 
-  void serve(const std::function<void()>& tidy_up) {
+  void serve(const TidyUp& tidy_up) {
     do {
       wait();
       const std::int64_t now_ns = wire::clock_ns();
@@ -50,28 +55,34 @@ class Collector {
       std::erase_if(greeting_, [&](Client& client) {
         return hear(client) || now_ns - client.since_ns > kGreetingPatienceNs;
       });
-      drain(now_ns);
-      for (const ExportResult& result : run_.exports.take_results(someone_waits() && !run_.options.quiet)) {
+      for (const ExportResult& result : run_.storage.take_results(someone_waits() && !run_.options.quiet)) {
         captures_.on_result(result);
         closing_.on_result(result);
       }
+      drain(now_ns);
       captures_.tick(now_ns, launcher_ && program_ended_ns_ == 0);
+      if (is_idle() && !std::exchange(has_tried_again_, true)) run_.storage.try_again();
+      run_.storage.queue().wake();
       release_waiters(now_ns);
     } while (launcher_ || !is_idle());
     listener_.reset();
+    run_.storage.close();
     closing_.print(program_end_.signal, false);
-    tidy_up();
+    tidy_up(closing_.has_recorded());
   }
 
  private:
   [[nodiscard]] bool someone_waits() const { return program_ended_ns_ != 0 || !exiting_.empty(); }
   [[nodiscard]] bool is_idle() const {
-    return processes_.empty() && greeting_.empty() && run_.exports.descriptor() < 0 && !captures_.is_busy();
+    return processes_.empty() && greeting_.empty() && !captures_.is_busy() &&
+           !run_.storage.has_pending([](std::uint32_t /*cycle*/, int /*pid*/) { return true; });
   }
 
   // Writers never wake the collector, which would cost them a system call, so it polls while they may write.
   void wait() {
-    std::vector<pollfd> sources{{listener_.get(), POLLIN, 0}, {run_.exports.descriptor(), POLLIN, 0}};
+    std::vector<pollfd> sources{{listener_.get(), POLLIN, 0},
+                                {run_.exports.descriptor(), POLLIN, 0},
+                                {run_.storage.queue().descriptor(), POLLIN, 0}};
     if (program_ended_ns_ == 0) sources.push_back({launcher_.get(), POLLIN, 0});
     for (const Client& client : greeting_) sources.push_back({client.socket.get(), POLLIN, 0});
     const bool is_busy = wire::clock_ns() - busy_ns_ < kBusyForNs;
@@ -82,8 +93,13 @@ class Collector {
 
   void hear_launcher(std::int64_t now_ns) {
     if (!launcher_ || program_ended_ns_ != 0) return;
-    const ssize_t size = recv(launcher_.get(), &program_end_, sizeof program_end_, MSG_DONTWAIT);
-    if (size == sizeof program_end_) program_ended_ns_ = now_ns;
+    wire::Hello hello;
+    const ssize_t size = recv(launcher_.get(), &hello, sizeof hello, MSG_DONTWAIT);
+    if (size == sizeof hello) program_pid_ = hello.target;
+    if (size == sizeof hello && hello.request == wire::Request::Finish) {
+      program_end_ = hello;
+      program_ended_ns_ = now_ns;
+    }
     if (size == 0) launcher_.reset();  // it was killed; the program may live on
   }
 
@@ -107,6 +123,11 @@ class Collector {
       join(client, hello);
     } else if (hello.request == wire::Request::Unused) {
       closing_.on_shim_unused();
+      note_exec(client.pid);
+    } else if (hello.request == wire::Request::Terminating) {
+      for (Process& process : processes_) {
+        if (process.pid() == hello.target) process.note_termination(client.pid, client.since_ns);
+      }
     } else if (hello.request == wire::Request::Finish) {
       exiting_.push_back(std::move(client));
     } else if (hello.request == wire::Request::Trigger) {
@@ -119,7 +140,14 @@ class Collector {
     return true;
   }
 
+  void note_exec(int pid) {
+    for (Process& process : processes_) {
+      if (pid > 0 && process.pid() == pid) process.note_exec();
+    }
+  }
+
   void refuse(const Client& client, const std::string& cause) {
+    closing_.on_refusal(cause);
     run_.warn(fmt::format("process {} is not being recorded: {}", client.pid, cause), cause);
     const std::string message = static_cast<char>(wire::Reply::Refused) + cause;
     send(client.socket.get(), message.data(), message.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
@@ -140,6 +168,8 @@ class Collector {
 
   void join(const Client& client, const wire::Hello& hello) {
     Process* parent = hello.forked_from != 0 ? find(hello.forked_from) : nearest_ancestor(client.pid);
+    note_exec(client.pid);
+    has_tried_again_ = false;
     try {
       Process& process =
           processes_.emplace_back(run_, client.pid, ++last_serial_, parent, hello.forked_from != 0);
@@ -158,11 +188,9 @@ class Collector {
       welcome.takes_commands = welcome.has_window || run_.is_flight_recorder() ||
                                capture == wire::Capture::Trigger ||
                                (parent != nullptr && capture != wire::Capture::All);
-      welcome.wait_at_exit = launcher_pid_ == 0 && parent == nullptr && hello.forked_from == 0;
+      welcome.wait_at_exit = !has_had_launcher_ && parent == nullptr && hello.forked_from == 0;
       wire::DescriptorMessage(&welcome, sizeof welcome)
           .send(client.socket.get(), process.area().hand_out().get());
-      const auto state = process_state(client.pid);
-      if (state && state->parent == launcher_pid_) program_pid_ = client.pid;
       busy_ns_ = wire::clock_ns();
     } catch (const Error& error) {
       refuse(client, error.what());
@@ -170,32 +198,41 @@ class Collector {
   }
 
   // Nothing while it runs, or while the launcher is about to say how it ended.
-  std::optional<Ending> ending_of(Process& process) {
-    if (std::ranges::find(exiting_, process.pid(), &Client::pid) != exiting_.end() &&
-        process.shared().exited != 0)
+  std::optional<Ending> ending_of(Process& process, std::int64_t now_ns) {
+    using wire::EndReason;
+    const bool has_exited = process.shared().exited != 0;
+    if (has_exited && std::ranges::find(exiting_, process.pid(), &Client::pid) != exiting_.end())
       return Ending{};
     const SharedArea::User user = process.area().user();
-    if (user == SharedArea::User::Running) return std::nullopt;
-    if (user == SharedArea::User::Replaced || process.pid() != program_pid_ || !launcher_)
-      return Ending{.by_exec = user == SharedArea::User::Replaced};
+    if (user == SharedArea::User::Running) {
+      // The kernel kills a container's processes once its first has returned.
+      const bool is_doomed = program_end_.ends_all != 0 && now_ns - program_ended_ns_ >= kStragglerPatienceNs;
+      return is_doomed ? std::optional(Ending{.signal = SIGKILL}) : std::nullopt;
+    }
+    if (user == SharedArea::User::Replaced || process.has_called_exec())
+      return Ending{.reason = EndReason::Exec};
+    if (!launcher_ || (program_pid_ != 0 && process.pid() != program_pid_))
+      return has_exited ? Ending{} : process.unannounced_ending(now_ns);
     if (program_ended_ns_ == 0) return std::nullopt;
-    return Ending{.by_exec = program_end_.signal == 0, .signal = program_end_.signal};
+    if (program_end_.signal != 0) return Ending{.signal = program_end_.signal};
+    return Ending{.reason = EndReason::Exit, .exit_status = program_end_.exit_status};
   }
 
   void drain(std::int64_t now_ns) {
     for (Process& process : processes_) {
       if (process.drain(now_ns)) busy_ns_ = now_ns;
     }
+    for (Process& process : finished_) process.area()->heartbeat_ns.store(now_ns);
     if (now_ns - liveness_ns_ < kLivenessPeriodNs && !someone_waits()) return;
     liveness_ns_ = now_ns;
-    for (auto process = processes_.begin(); process != processes_.end();) {
-      const std::optional<Ending> ending = ending_of(*process);
+    for (auto process = processes_.begin(); process != processes_.end() && !run_.storage.queue().is_full();) {
+      const std::optional<Ending> ending = ending_of(*process, now_ns);
       if (!ending) {
         ++process;
         continue;
       }
-      process->finish(*ending, captures_.cycle_for_ending(*process));
-      closing_.on_process_ended(*process);
+      process->finish(*ending, captures_.cycle_for_ending(*process, *ending));
+      closing_.on_process_ended(*process, *ending);
       for (Process& other : processes_) other.forget_parent(*process);
       // It waits for its traces for as long as the heartbeat in its area goes on.
       const auto next = std::next(process);
@@ -206,7 +243,6 @@ class Collector {
       }
       process = next;
     }
-    for (Process& process : finished_) process.area()->heartbeat_ns.store(now_ns);
   }
 
   void release_waiters(std::int64_t now_ns) {
@@ -216,20 +252,20 @@ class Collector {
     };
     // The last to go waits for the closing message too.
     if (!processes_.empty()) {
-      const auto pending = run_.exports.pending();
       std::erase_if(exiting_, [&](const Client& client) {
         if (is_running(client.pid) ||
-            std::ranges::find(pending, client.pid, &ExportJob::pid) != pending.end())
+            run_.storage.has_pending([&](std::uint32_t /*cycle*/, int pid) { return pid == client.pid; }))
           return false;
         finished_.remove_if([&](const Process& process) { return process.pid() == client.pid; });
         return true;
       });
     }
-    if (program_ended_ns_ == 0 || (!processes_.empty() && now_ns - program_ended_ns_ < kStragglerPatienceNs))
-      return;
-    if (std::ranges::any_of(run_.exports.pending(),
-                            [&](const ExportJob* job) { return !is_running(job->pid); }))
-      return;
+    if (program_ended_ns_ == 0) return;
+    const bool may_end_soon = now_ns - program_ended_ns_ < kStragglerPatienceNs ||
+                              program_end_.ends_all != 0 || run_.storage.queue().is_full() ||
+                              is_running(program_pid_);
+    if (!processes_.empty() && may_end_soon) return;
+    if (run_.storage.has_pending([&](std::uint32_t /*cycle*/, int pid) { return !is_running(pid); })) return;
     if (processes_.empty() && !is_idle()) return;
     program_ended_ns_ = 0;
     if (processes_.empty()) {
@@ -257,7 +293,8 @@ class Collector {
   Descriptor listener_;
   Descriptor launcher_;
   Descriptor released_launcher_;  // hung up as the collector ends
-  int launcher_pid_;
+  bool has_had_launcher_;
+  bool has_tried_again_ = false;
   int program_pid_ = 0;
   wire::Hello program_end_;
   std::int64_t program_ended_ns_ = 0;
@@ -275,7 +312,7 @@ class Collector {
 
 }  // namespace
 
-void serve(Run& run, Descriptor listener, Descriptor launcher, const std::function<void()>& tidy_up) {
+void serve(Run& run, Descriptor listener, Descriptor launcher, const TidyUp& tidy_up) {
   Collector(run, std::move(listener), std::move(launcher)).serve(tidy_up);
 }
 

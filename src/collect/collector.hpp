@@ -8,9 +8,11 @@
 
 namespace kerntap::collect {
 
+using TidyUp = std::function<void(bool has_recorded)>;
+
 // `launcher` is the launcher's end of a socket pair, or nothing if the shim started this collector. The
-// launcher sends a Finish there when the program has ended, and waits for the hang-up. `tidy_up` runs just
-// before that.
-void serve(Run& run, Descriptor listener, Descriptor launcher, const std::function<void()>& tidy_up);
+// launcher sends a Join there with the program's pid, and a Finish when the program has ended, and waits for
+// the hang-up. `tidy_up` runs just before that.
+void serve(Run& run, Descriptor listener, Descriptor launcher, const TidyUp& tidy_up);
 
 }  // namespace kerntap::collect

@@ -1,5 +1,9 @@
 #include "collect/flight_window.hpp"
 
+#include <fcntl.h>
+
+#include <algorithm>
+
 #include "support/error.hpp"
 #include "support/files.hpp"
 
@@ -8,50 +12,95 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t kMostWaiting = 32;
-// Reached only by a process that polls without progress for many windows.
+// Reached by a process that polls without progress for many windows, or that is dumped very often.
 constexpr std::size_t kMostRecent = 64;
+constexpr std::int64_t kGivenUpCountsPerWindow = 64;
 
-// Cuts the recording down to `writers`. False if none is left of it.
+// Cuts the recording down to `writers`. False if there are none, and it is removed.
 bool keep_only(const fs::path& path, const std::set<std::uint32_t>& writers) {
-  try {
-    if (!writers.empty()) {
-      const wire::RecordingReader reader(path);
-      PendingFile file(path);
-      const auto put = [&file](const auto& value) {
-        file.write({reinterpret_cast<const char*>(&value), sizeof value});
-      };
-      put(wire::FileHeader{});
-      reader.read(
-          [&](const wire::BlockHeader& block) {
-            return block.type != wire::BlockType::Records || writers.contains(block.writer);
-          },
-          [&](const wire::BlockHeader& block, wire::Bytes bytes) {
-            put(block);
-            file.write({bytes.data(), bytes.size()});
-          });
-      file.replace();
-      return true;
-    }
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it lies before the window, so it can go.
+  if (writers.empty()) {
+    unlink(path.c_str());
+    return false;
   }
-  unlink(path.c_str());
-  return false;
+  try {
+    const wire::RecordingReader reader(path);
+    PendingFile file(path);
+    file.write(bytes_of(wire::FileHeader{}));
+    reader.read(
+        [&](const wire::BlockHeader& block) {
+          return block.type != wire::BlockType::Records || writers.contains(block.writer);
+        },
+        [&](const wire::BlockHeader& block, wire::Bytes bytes) {
+          file.write(framed(block, {bytes.data(), bytes.size()}));
+        });
+    file.replace();
+  } catch (const Error&) {
+    // Left whole, its other threads' spans would seem never to end. A dump counts these threads as dropped.
+    unlink(path.c_str());
+  }
+  return true;
+}
+
+wire::RecordingName name_in(std::uint32_t cycle, const fs::path& recording) {
+  wire::RecordingName name = wire::RecordingName::parse(recording.filename()).value_or(wire::RecordingName{});
+  name.cycle = cycle;
+  return name;
+}
+
+bool give_name(const fs::path& path, const fs::path& name, bool keep_old_name) {
+  if (!keep_old_name) return rename(path.c_str(), name.c_str()) == 0;
+  if (link(path.c_str(), name.c_str()) == 0) return true;
+  std::error_code failure;
+  fs::copy_file(path, name, failure);  // a file system without links
+  if (failure) unlink(name.c_str());
+  return !failure;
 }
 
 }  // namespace
 
-void FlightWindow::add(fs::path recording, OpenSpans open_spans, std::int64_t progress_ns,
-                       std::int64_t keep_last_ns) {
-  recent_.push_back({std::move(recording), std::move(open_spans), progress_ns});
+void FlightWindow::add(const SealedRecording& recording, OpenSpans open_spans, std::int64_t progress_ns) {
+  // A span that is still open is repeated by a later segment, or kept for its waiting thread.
+  std::uint64_t events = recording.events + recording.last.status.dropped;
+  for (const auto& [writer, spans] : open_spans)
+    events -= recording.exists ? std::min<std::uint64_t>(events, spans) : 0;
+  recent_.push_back({recording.path, std::move(open_spans), progress_ns, recording.size, events});
+  start_ns_ = progress_ns - keep_last_ns_;
+
   // One segment before the window stays, for the beginnings of spans that reach into it.
-  while (recent_.size() > 2 && recent_[1].progress_ns < progress_ns - keep_last_ns) expire_oldest();
-  if (recent_.size() > kMostRecent) {
-    const auto idle = recent_.end() - kMostRecent / 2;
-    if (idle->progress_ns != progress_ns) return expire_oldest();
-    unlink(idle->path.c_str());
-    recent_.erase(idle);
+  while (recent_.size() > 2 && recent_[1].progress_ns < start_ns_) expire_oldest();
+  while (is_too_large() && (remove_idle() || give_up_oldest())) {
   }
+  while (!given_up_.empty() && given_up_.front().progress_ns < start_ns_) given_up_.pop_front();
+}
+
+// The open segment needs room too. One segment of a burst may exceed the whole limit, and then stays until
+// later ones hold enough to be of use.
+bool FlightWindow::is_too_large() const {
+  std::uint64_t size = 0;
+  for (const Recent& recent : recent_) size += recent.size;
+  return recent_.size() > kMostRecent ||
+         (size > max_size_ / 4 * 3 && size - recent_.front().size >= max_size_ / 2);
+}
+
+// Polls after the last progress lie beyond the window's end. The first and the newest of them stay.
+bool FlightWindow::remove_idle() {
+  const auto first_idle = std::ranges::find(recent_, recent_.back().progress_ns, &Recent::progress_ns);
+  if (recent_.end() - first_idle < 4) return false;
+  unlink(first_idle[2].path.c_str());
+  recent_.erase(first_idle + 2);
+  return true;
+}
+
+bool FlightWindow::give_up_oldest() {
+  if (recent_.size() < 2) return false;
+  const Recent& oldest = recent_.front();
+  if (given_up_.empty() ||
+      oldest.progress_ns - given_up_.back().since_ns > keep_last_ns_ / kGivenUpCountsPerWindow)
+    given_up_.push_back({oldest.progress_ns, 0, 0});
+  given_up_.back().progress_ns = oldest.progress_ns;
+  given_up_.back().events += oldest.events;
+  expire_oldest();
+  return true;
 }
 
 void FlightWindow::expire_oldest() {
@@ -66,26 +115,44 @@ void FlightWindow::expire_oldest() {
 
   Waiting still{oldest.path, {}};
   for (const auto& [writer, spans] : oldest.open_spans) {
-    if (spans > 0 && !recent_.front().open_spans.contains(writer) && waiting_.size() < kMostWaiting)
-      still.writers.insert(writer);
+    if (spans > 0 && !recent_.front().open_spans.contains(writer)) still.writers.insert(writer);
   }
   if (keep_only(still.path, still.writers)) waiting_.push_back(std::move(still));
 }
 
-std::vector<fs::path> FlightWindow::snapshot(std::uint32_t cycle) const {
-  std::vector<fs::path> links;
-  const auto link = [&](const fs::path& path) {
-    wire::RecordingName name = wire::RecordingName::parse(path.filename()).value_or(wire::RecordingName{});
-    name.cycle = cycle;
-    const fs::path target = path.parent_path() / name.file_name();
-    std::error_code failure;
-    fs::create_hard_link(path, target, failure);
-    if (failure) fs::copy_file(path, target, failure);  // a file system without links
-    if (!failure) links.push_back(target);
+std::vector<fs::path> FlightWindow::dump(Storage& storage, std::uint32_t cycle, const SealedRecording& newest,
+                                         bool is_last) {
+  std::vector<fs::path> names;
+  Checkpoint count = newest.last;
+  count.status.dropped = 0;
+  for (const GivenUp& gone : given_up_) count.status.dropped += gone.events;
+  if (count.status.dropped != 0) count.status.losses |= wire::kWindowFull;
+
+  const auto take = [&](const fs::path& path, std::uint64_t events) {
+    const fs::path name = path.parent_path() / name_in(cycle, path).file_name();
+    const bool is_taken = give_name(path, name, !is_last);
+    if (is_taken) names.push_back(name);
+    if (!is_taken) count.status.dropped += events;
+    return is_taken;
   };
-  for (const Waiting& waiting : waiting_) link(waiting.path);
-  for (const Recent& recent : recent_) link(recent.path);
-  return links;
+  for (const Waiting& waiting : waiting_) take(waiting.path, waiting.writers.size());
+  bool has_newest = false;
+  for (const Recent& recent : recent_)
+    has_newest = take(recent.path, recent.progress_ns >= start_ns_ ? recent.events : 0);
+  if (has_newest && !newest.has_failed && count.status.dropped == 0) return names;
+
+  // One more recording says how the dump ended, and what it lacks.
+  wire::RecordingName closing = name_in(cycle, newest.path);
+  ++closing.epoch;
+  const fs::path path = newest.path.parent_path() / closing.file_name();
+  if (!storage.store_count(path, count) && !has_newest && !names.empty()) {
+    // Should it never be stored, the dump must not look as if kerntap had been killed.
+    const Descriptor before(open(names.back().c_str(), O_WRONLY | O_CLOEXEC));
+    write_at(before, offsetof(wire::FileHeader, status) + offsetof(wire::Status, end),
+             bytes_of(wire::EndReason::WriteFailed));
+  }
+  names.push_back(path);
+  return names;
 }
 
 void FlightWindow::clear() {

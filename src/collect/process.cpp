@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "collect/procfs.hpp"
 #include "wire/doorbell.hpp"
@@ -16,6 +17,9 @@ using wire::SegmentState;
 // How far the disk may lag behind a quiet thread, should the collector be killed as well.
 constexpr std::int64_t kFullDrainPeriodNs = 20 * wire::kMillisecond;
 constexpr std::int64_t kCheckpointPeriodNs = wire::kSecond / 2;
+// The shim flushes CUPTI well within this, so the records of an older call have come if its work is done.
+constexpr std::int64_t kGpuRecordDelayNs = wire::kSecond / 4;
+constexpr std::int64_t kTerminationTakesNs = 10 * wire::kSecond;
 
 std::string text_of(const wire::NoteText& shared) {
   const wire::NoteText copy = shared;
@@ -34,21 +38,28 @@ Process::Process(Run& run, int pid, std::uint32_t serial, Process* parent, bool 
       pid_(pid),
       serial_(serial),
       parent_(parent),
-      has_had_parent_(parent != nullptr),
-      parent_rank_(parent != nullptr ? parent->area_->rank.load() : -1),
-      was_forked_(was_forked),
+      lineage_(pid, parent != nullptr ? &parent->lineage_ : nullptr,
+               parent != nullptr ? parent->place() : wire::Place{}),
+      was_forked_(was_forked || lineage_.is_bare_fork()),
       name_(fmt::format("{}_{}-{}", run.session, getpid(), serial)),
       command_(command_of(pid)),
       area_(pid, serial),
-      reader_(*area_) {}
+      reader_(*area_),
+      exit_watch_(pid),
+      binaries_(run.binaries.hold(pid, run.storage.queue())) {
+  if (run.is_flight_recorder())
+    window_ = std::make_shared<FlightWindow>(run.options.settings.flight.keep_last_ns, run.options.max_size);
+}
 
 void Process::find_new_segments() {
   while (segments_.size() < wire::kSegmentSlots) {
     const wire::SegmentInfo& info = area_->segment(next_epoch_);
     if (info.state.load() == SegmentState::Free || info.epoch != next_epoch_) return;
-    const Segment& segment =
-        segments_.try_emplace(next_epoch_, run_, name_, info, next_epoch_, [this] { return facts(); })
-            .first->second;
+    const Segment& segment = segments_
+                                 .try_emplace(
+                                     next_epoch_, run_, name_, info, next_epoch_,
+                                     [this](std::uint32_t cycle) { return facts(cycle); }, window_)
+                                 .first->second;
     ++next_epoch_;
     newest_cycle_ = segment.cycle();
     if (newest_cycle_ >= 2 && !run_.options.accumulate) {
@@ -64,11 +75,13 @@ void Process::take_chunks(ChunkReader::Scope scope) {
       reader_.drain(scope, [this](wire::Epoch epoch, const wire::BlockHeader& block, wire::Bytes bytes) {
         if (epoch >= next_epoch_) find_new_segments();
         // A thread that was interrupted may write after the seal. That belongs to no cycle, but a flight
-        // recorder
-        // goes on, so there it joins the next segment.
+        // recorder goes on, so there it joins the next segment.
         const auto found = run_.is_flight_recorder() ? segments_.lower_bound(epoch) : segments_.find(epoch);
-        if (found == segments_.end() || !found->second.add(block, bytes)) return;
-        has_gpu_work_ |= found->second.has_gpu_work();
+        if (found == segments_.end()) return;
+        const Signs signs = found->second.add(block, bytes);
+        has_gpu_work_ |= signs.of_gpu_work;
+        if (signs.of_cuda_call) cuda_call_ns_ = wire::clock_ns();
+        if (!signs.of_progress) return;
         if (block.role == wire::Role::Gpu) {
           gpu_progress_ns_ = wire::clock_ns();
           return;
@@ -79,6 +92,8 @@ void Process::take_chunks(ChunkReader::Scope scope) {
 }
 
 void Process::take_notes() {
+  if (parent_ != nullptr && lineage_.is_launched_by_parent(place(), parent_->place()))
+    parent_->launches_ranks_ = true;
   const std::size_t count = std::min<std::size_t>(area_->note_count.load(), wire::kMaxNotes);
   while (notes_.size() < count) run_.warn(notes_.emplace_back(text_of(area_->notes[notes_.size()])));
   if (area_->cycles_missed.load() != 0) {
@@ -90,6 +105,11 @@ bool Process::drain(std::int64_t now_ns) {
   area_->heartbeat_ns.store(now_ns);
   if (const auto news = news_of_parent()) post(*news);
   pass_on_commands();
+  area_->stored_epoch.store(*stored_);
+  if (run_.storage.queue().is_full()) {
+    gpu_progress_ns_ = now_ns;
+    return true;
+  }
   // States are read before chunks, so a sealed segment is complete once those are drained.
   const wire::Epoch store_wanted = area_->store_wanted.load();
   find_new_segments();
@@ -100,7 +120,7 @@ bool Process::drain(std::int64_t now_ns) {
     if (info.state.load() != SegmentState::Sealed || info.end == EndReason::Exit) break;
     sealed.push_back(entry.first);
   }
-  const bool stop_waits = store_wanted != area_->stored_epoch.load();
+  const bool stop_waits = store_wanted != store_asked_;
   const bool everything = stop_waits || !sealed.empty() || now_ns - full_drain_ns_ >= kFullDrainPeriodNs;
   if (everything) full_drain_ns_ = now_ns;
   take_chunks(everything ? ChunkReader::Scope::Published : ChunkReader::Scope::FullChunks);
@@ -114,8 +134,34 @@ bool Process::drain(std::int64_t now_ns) {
     checkpoint_ns_ = now_ns;
     for (auto& [epoch, segment] : segments_) segment.checkpoint(status_of(epoch));
   }
-  area_->stored_epoch.store(store_wanted);
+  if (stop_waits) store_for_stop(store_wanted);
+  if (!segments_.empty() && segments_.rbegin()->second.asks_for_successor())
+    post({.order = wire::Order::Dump, .reason = EndReason::Rotated});
   return chunks_freed_ > 0 || stop_waits;
+}
+
+void Process::store_for_stop(wire::Epoch wanted) {
+  store_asked_ = wanted;
+  DiskQueue& queue = run_.storage.queue();
+  queue.post([&queue, stored = stored_, wanted] { queue.reply([stored, wanted] { *stored = wanted; }); });
+}
+
+// Only a worker's: when torchrun or a supervisor ends a program, something has gone wrong.
+void Process::note_termination(int sender, std::int64_t now_ns) {
+  if (lineage_.is_copy_of(sender)) terminated_ns_ = now_ns;
+}
+
+std::optional<Ending> Process::unannounced_ending(std::int64_t now_ns) {
+  std::optional<Ending> ending = exit_watch_.ending(now_ns);
+  if (ending && ending->reason == EndReason::Killed && (ending->signal == SIGTERM || ending->signal == 0) &&
+      terminated_ns_ != 0 && now_ns - terminated_ns_ < kTerminationTakesNs && !lineage_.is_own(place()))
+    return Ending{.reason = EndReason::Terminated};
+  return ending;
+}
+
+bool Process::is_failure(const Ending& ending) const {
+  if (area_->exited.load() != 0) return area_->exit_status != 0;
+  return ending.reason == EndReason::Exit ? ending.exit_status != 0 : ending.reason != EndReason::Terminated;
 }
 
 void Process::finish(const Ending& ending, std::uint32_t dump_cycle) {
@@ -132,15 +178,21 @@ void Process::finish(const Ending& ending, std::uint32_t dump_cycle) {
     } else if (state != SegmentState::Sealed) {
       // _exit is how a forked child is meant to end.
       const EndReason abrupt_exit = was_forked_ ? EndReason::Exit : EndReason::HardExit;
-      const EndReason vanished = ending.by_exec ? EndReason::Exec : EndReason::Killed;
-      status.end = exited ? abrupt_exit : vanished;
+      status.end = exited ? abrupt_exit : ending.reason;
       status.signal = static_cast<std::uint8_t>(ending.signal);
+      if (!exited) status.exit_status = ending.exit_status;
+      // An ordinary ending that the shim did not see gave it no chance to flush.
+      const bool is_ordinary = ending.reason == EndReason::Exit || ending.reason == EndReason::Terminated;
+      if (!exited && is_ordinary &&
+          cuda_call_ns_ > std::max(gpu_progress_ns_, wire::clock_ns() - kGpuRecordDelayNs))
+        status.losses |= wire::kGpuRecordsLate;
     }
-    if (segments_.size() == 1) dump_cycle_ = dump_cycle;
+    has_ended_ = segments_.size() == 1;
+    if (has_ended_) dump_cycle_ = dump_cycle;
     seal(epoch, status);
   }
-  window_.clear();
-  if (!kept_.empty()) submit({0, pid_, std::move(kept_)});
+  if (window_) run_.storage.post_for(0, pid_, [window = window_] { window->clear(); });
+  if (!kept_.empty()) submit(job_for(0, std::move(kept_)));
   for (ExportJob& job : std::exchange(workers_jobs_, {})) submit(std::move(job));
 }
 
@@ -153,15 +205,16 @@ wire::Status Process::status_of(wire::Epoch epoch) const {
   status.progress_ticks = progress_ticks_;
   status.dropped = info.dropped.load();
   status.losses = info.losses.load() | (reader_.saw_damage() || info.epoch != epoch ? wire::kDamaged : 0U);
-  status.rank = area_->rank.load();
-  status.world_size = area_->world_size.load();
+  const wire::Place shown = launches_ranks_ && !has_gpu_work_ ? wire::Place{} : place();
+  status.rank = shown.rank;
+  status.world_size = shown.world_size;
   status.exit_status = area_->exited.load() != 0 ? area_->exit_status & 0xff : 0;
   status.is_worker = is_worker() ? 1 : 0;
   return status;
 }
 
-wire::Facts Process::facts() const {
-  wire::Facts facts;
+wire::Facts Process::facts(std::uint32_t cycle) const {
+  wire::Facts facts = run_.facts_for(cycle);
   facts.pid = pid_;
   facts.command = command_;
   facts.notes = notes_;
@@ -175,21 +228,36 @@ std::string Process::gpu_state() const {
                           : "no GPU: this machine has no NVIDIA driver";
 }
 
-void Process::seal(wire::Epoch epoch, const wire::Status& status) {
+void Process::seal(wire::Epoch epoch, wire::Status status) {
   Segment& segment = segments_.at(epoch);
   if (status.end == EndReason::Discarded) {
     segment.discard();
-    for (const ExportJob& job : std::exchange(workers_jobs_, {})) unlink(job.recordings.front().c_str());
-  } else if (run_.is_flight_recorder()) {
-    keep_in_window(segment, status);
-  } else if (const auto path = segment.seal(status, segment.cycle(), area_->segment(epoch).requested != 0)) {
-    has_recorded_ = true;
-    submit({segment.cycle(), pid_, {*path}});
-    if (run_.options.accumulate)
-      kept_.push_back(path->parent_path() /
-                      wire::RecordingName{name_, segment.cycle(), epoch, true}.file_name());
+    for (const ExportJob& job : std::exchange(workers_jobs_, {}))
+      run_.storage.queue().post(
+          [&storage = run_.storage, path = job.recordings.front()] { storage.discard(path); });
+  } else {
+    const std::uint32_t missed = area_->cycles_missed.load();
+    status.cycles_lost = missed - std::exchange(missed_cycles_counted_, missed);
+    window_ ? keep_in_window(segment, status) : store_cycle(segment, epoch, status);
   }
   segments_.erase(epoch);
+}
+
+void Process::store_cycle(Segment& segment, wire::Epoch epoch, const wire::Status& status) {
+  Segment::Sealing sealing = segment.seal(status, segment.cycle(), area_->segment(epoch).requested != 0);
+  if (!sealing) return;
+  has_recorded_ = true;
+  run_.storage.queue().post([&storage = run_.storage, sealing = std::move(sealing)] {
+    const SealedRecording sealed = sealing();
+    if (!sealed.exists) storage.store_count(sealed.path, sealed.last);
+  });
+  submit(job_for(segment.cycle(), {segment.path()}));
+  if (run_.options.accumulate)
+    kept_.push_back(run_.recordings() / wire::RecordingName{name_, segment.cycle(), epoch, true}.file_name());
+}
+
+ExportJob Process::job_for(std::uint32_t cycle, std::vector<std::filesystem::path> recordings) const {
+  return {cycle, pid_, std::move(recordings), run_.options.output, binaries_};
 }
 
 // A worker's opening cycle stands or falls with its parent's, which a later start call would discard.
@@ -200,23 +268,32 @@ void Process::submit(ExportJob job) {
       settings.obeys_start_calls() && is_in_opening_cycle(*this) && is_in_opening_cycle(*parent_)) {
     parent_->workers_jobs_.push_back(std::move(job));
   } else {
-    run_.exports.submit(std::move(job));
+    Storage& storage = run_.storage;
+    const std::uint32_t cycle = job.cycle;
+    storage.post_for(cycle, pid_, [&storage, job = std::move(job)] { storage.export_when_stored(job); });
   }
 }
 
 bool Process::is_worker() const {
-  return has_had_parent_ && !has_gpu_work_ && area_->rank.load() == parent_rank_;
+  return lineage_.has_parent() && !has_gpu_work_ && !lineage_.is_own(place());
 }
 
 void Process::keep_in_window(Segment& segment, const wire::Status& status) {
   const std::uint32_t cycle = status.end != EndReason::Rotated ? std::exchange(dump_cycle_, 0) : 0;
   // The last recording of a dump says when and why it ended, so it is needed even if it has no events.
-  if (auto path = segment.seal(status, cycle, cycle != 0 && !window_.is_empty())) {
-    has_recorded_ = true;
-    window_.add(std::move(*path), segment.open_spans(), progress_ns_,
-                run_.options.settings.flight.keep_last_ns);
-  }
-  if (cycle != 0 && !window_.is_empty()) run_.exports.submit({cycle, pid_, window_.snapshot(cycle)});
+  Segment::Sealing sealing = segment.seal(status, cycle, cycle != 0 && has_recorded_);
+  if (!sealing) return;
+  has_recorded_ = true;
+  run_.storage.post_for(cycle, pid_,
+                        [&storage = run_.storage, window = window_, sealing = std::move(sealing),
+                         open_spans = segment.open_spans(), progress_ns = progress_ns_,
+                         job = job_for(cycle, {}), is_last = has_ended_]() mutable {
+                          const SealedRecording sealed = sealing();
+                          window->add(sealed, std::move(open_spans), progress_ns);
+                          if (job.cycle == 0) return;
+                          job.recordings = window->dump(storage, job.cycle, sealed, is_last);
+                          storage.export_when_stored(std::move(job));
+                        });
 }
 
 void Process::dump(std::uint32_t cycle, EndReason reason) {

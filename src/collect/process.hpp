@@ -5,7 +5,8 @@
 #include <map>
 
 #include "collect/chunk_reader.hpp"
-#include "collect/flight_window.hpp"
+#include "collect/ending.hpp"
+#include "collect/lineage.hpp"
 #include "collect/shared_area.hpp"
 #include "collect/stored_segment.hpp"
 
@@ -13,22 +14,25 @@ namespace kerntap::collect {
 
 bool has_gpu_driver();
 
-// How a process ended, as far as is known.
-struct Ending {
-  bool by_exec = false;
-  int signal = 0;
-};
-
 class Process {
  public:
   // `parent` is its nearest ancestor that has joined, if any. Throws Error.
   Process(Run& run, int pid, std::uint32_t serial, Process* parent, bool was_forked);
 
-  // Moves what the process has published to disk, and hands sealed cycles to the exporter. True if there was
-  // much of it.
+  // Sends what the process has published on its way to disk, and sealed cycles to the exporter. True if there
+  // was much of it.
   bool drain(std::int64_t now_ns);
   // The last call. A flight recorder's window becomes `dump_cycle`, or is thrown away if that is 0.
   void finish(const Ending& ending, std::uint32_t dump_cycle);
+
+  // Its pid has shown up with another program.
+  void note_exec() { has_called_exec_ = true; }
+  [[nodiscard]] bool has_called_exec() const { return has_called_exec_; }
+  // `sender` is about to send it SIGTERM.
+  void note_termination(int sender, std::int64_t now_ns);
+  // For one that is gone without a word. Nothing if that is not known yet.
+  std::optional<Ending> unannounced_ending(std::int64_t now_ns);
+  [[nodiscard]] bool is_failure(const Ending& ending) const;
 
   void post(const wire::Command& command);
   [[nodiscard]] bool has_taken_commands() const;
@@ -50,10 +54,9 @@ class Process {
   [[nodiscard]] std::uint32_t newest_cycle() const { return newest_cycle_; }
   [[nodiscard]] bool has_unsealed_segment() const { return !segments_.empty(); }
   [[nodiscard]] bool has_recorded() const { return has_recorded_; }
-  // When the host last had an event, and when GPU records last came.
+  // When the host last had an event, and when GPU records last came or a full queue may have hidden some.
   [[nodiscard]] std::int64_t progress_ns() const { return progress_ns_; }
   [[nodiscard]] std::int64_t gpu_progress_ns() const { return gpu_progress_ns_; }
-  [[nodiscard]] bool exited_cleanly() const { return area_->exited != 0 && area_->exit_status == 0; }
   // "traced", or why not.
   [[nodiscard]] std::string gpu_state() const;
 
@@ -62,9 +65,13 @@ class Process {
   void take_chunks(ChunkReader::Scope scope);
   void take_notes();
   void pass_on_commands();
-  [[nodiscard]] wire::Facts facts() const;
+  void store_for_stop(wire::Epoch wanted);
+  [[nodiscard]] wire::Facts facts(std::uint32_t cycle) const;
+  [[nodiscard]] wire::Place place() const { return {area_->rank.load(), area_->world_size.load()}; }
   [[nodiscard]] wire::Status status_of(wire::Epoch epoch) const;
-  void seal(wire::Epoch epoch, const wire::Status& status);
+  void seal(wire::Epoch epoch, wire::Status status);
+  void store_cycle(Segment& segment, wire::Epoch epoch, const wire::Status& status);
+  [[nodiscard]] ExportJob job_for(std::uint32_t cycle, std::vector<std::filesystem::path> recordings) const;
   void submit(ExportJob job);
   [[nodiscard]] bool is_worker() const;
   void keep_in_window(Segment& segment, const wire::Status& status);
@@ -73,20 +80,24 @@ class Process {
   int pid_;
   std::uint32_t serial_;
   Process* parent_;
-  bool has_had_parent_;
-  std::int32_t parent_rank_;
+  Lineage lineage_;
   bool was_forked_;
   std::string name_;
   std::vector<std::string> command_;
   SharedArea area_;
   ChunkReader reader_;
+  ExitWatch exit_watch_;
+  std::shared_ptr<const HeldBinaries> binaries_;
 
   std::map<wire::Epoch, Segment> segments_;
   wire::Epoch next_epoch_ = wire::kFirstEpoch;
   std::uint32_t newest_cycle_ = 0;
   std::vector<std::filesystem::path> kept_;  // for all-cycles/
   std::vector<ExportJob> workers_jobs_;
-  FlightWindow window_;
+  std::shared_ptr<FlightWindow> window_;  // null without a flight recorder
+  wire::Epoch store_asked_ = 0;
+  std::shared_ptr<wire::Epoch> stored_ = std::make_shared<wire::Epoch>();  // replies may outlive the process
+  std::uint32_t missed_cycles_counted_ = 0;
   std::uint32_t dump_cycle_ = 0;
 
   std::deque<wire::Command> unsent_;
@@ -96,6 +107,11 @@ class Process {
   std::size_t chunks_freed_ = 0;
   bool has_recorded_ = false;
   bool has_gpu_work_ = false;
+  bool launches_ranks_ = false;
+  bool has_called_exec_ = false;
+  bool has_ended_ = false;
+  std::int64_t terminated_ns_ = 0;
+  std::int64_t cuda_call_ns_ = 0;
   std::int64_t gpu_progress_ns_ = 0;
   std::int64_t progress_ns_ = 0;
   wire::Ticks progress_ticks_ = 0;

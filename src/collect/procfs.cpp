@@ -13,6 +13,12 @@
 
 namespace kerntap::collect {
 
+namespace {
+
+constexpr std::string_view kDeleted = " (deleted)";
+
+}  // namespace
+
 std::string read_small_file(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::string content;
@@ -53,7 +59,6 @@ std::optional<ProcessState> process_state(int pid) {
                       .is_zombie = state == 'Z',
                       .is_stopped = state == 'T',
                       .is_bare_fork = (number(9) & kBareForkFlag) != 0,
-                      .start_time = number(22),
                       .address_space = number(23),
                       .wait_status = static_cast<int>(number(52))};
 }
@@ -66,6 +71,12 @@ std::vector<int> ancestors_of(int pid) {
     ancestors.push_back(state->parent);
   }
   return ancestors;
+}
+
+std::string executable_of(int pid) {
+  std::string path = read_process_link(pid, "exe");
+  if (path.ends_with(kDeleted)) path.resize(path.size() - kDeleted.size());
+  return path;
 }
 
 std::vector<std::string> command_of(int pid) { return split_fields(read_process_file(pid, "cmdline")); }
@@ -91,7 +102,7 @@ std::vector<MappedFile> code_files_of(int pid) {
     for (std::string& field : fields) words >> field;
     std::string path;
     std::getline(words >> std::ws, path);
-    if (fields[1].ends_with("xp") && path.starts_with('/') && !path.ends_with(" (deleted)"))
+    if (fields[1].ends_with("xp") && path.starts_with('/') && !path.ends_with(kDeleted))
       files.push_back({std::move(path), fields[3] + ' ' + fields[4]});
   }
   return files;

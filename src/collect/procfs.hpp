@@ -21,8 +21,7 @@ struct ProcessState {
   bool is_exiting = false;
   bool is_zombie = false;
   bool is_stopped = false;
-  bool is_bare_fork = false;     // it has not called exec since it was forked
-  std::uint64_t start_time = 0;  // tells it from a later process with the same pid
+  bool is_bare_fork = false;  // it has not called exec since it was forked
   std::uint64_t address_space = 0;
   int wait_status = 0;  // of a zombie; also 0 where the kernel does not tell
 };
@@ -30,6 +29,8 @@ std::optional<ProcessState> process_state(int pid);
 
 // Its parent first.
 std::vector<int> ancestors_of(int pid);
+// The path that it was started from, even if that file has been replaced since.
+std::string executable_of(int pid);
 std::vector<std::string> command_of(int pid);
 // As it was at the process's last exec.
 std::string variable_of(int pid, std::string_view name);

@@ -1,42 +1,58 @@
-// Writes one segment's recording. It never throws: what cannot be written is counted.
+// Writes one segment's recording, on the disk thread. It never throws: what cannot be written is counted.
 #pragma once
 
-#include <filesystem>
-#include <string>
-
-#include "wire/recording_format.hpp"
+#include "collect/storage.hpp"
 
 namespace kerntap::collect {
 
+struct SealedRecording {
+  std::filesystem::path path;
+  bool exists = false;
+  bool has_failed = false;
+  std::uint64_t size = 0;
+  std::uint64_t events = 0;  // in the file; those that are not are in `last.status.dropped`
+  Checkpoint last;
+};
+
 class RecordingWriter {
  public:
-  RecordingWriter(std::filesystem::path path, std::uint64_t max_size);
+  // `make_room` is a flight recorder's, whose recordings end when they would have ended anyway.
+  RecordingWriter(Storage& storage, std::filesystem::path path, std::uint64_t max_size,
+                  std::function<bool()> make_room);
 
-  // False if the limit was reached or the disk failed, now or earlier.
-  bool add_records(const wire::BlockHeader& block, wire::Bytes bytes);
-  void add_facts(const wire::Facts& facts);
-  void add_clock(const wire::ClockPoint& point);
-  void set_status(const wire::Status& status);
-  void seal(wire::Status status);
+  void begin(const Checkpoint& first);
+  // `block` is framed, and was drained at `ticks`.
+  void add(std::string_view block, std::uint64_t events, wire::Ticks ticks);
+  void checkpoint(const Checkpoint& now);
+  SealedRecording seal(Checkpoint last);
+  void discard();
 
+  // These two are for any thread.
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-  [[nodiscard]] bool exists() const { return exists_; }
-  [[nodiscard]] bool is_full() const { return is_full_; }
-  // Why writing stopped, with the path; empty if it has not.
-  [[nodiscard]] const std::string& failure() const { return failure_; }
+  [[nodiscard]] bool has_stopped() const { return stopped_ticks_ != 0; }
 
  private:
-  bool append(const wire::BlockHeader& block, wire::Bytes bytes);
-  void fail(int cause);
+  int create(const std::function<int(const Descriptor&)>& fill);
+  int copy_to(const Descriptor& other) const;
+  void restore_if_removed();
+  bool append(std::string_view block, wire::Ticks ticks);
+  void update(const Checkpoint& now);
+  [[nodiscard]] wire::Status with_losses(wire::Status status) const;
+  void fail(int cause, wire::Ticks ticks);
+  void lose_all(int cause);
 
-  std::filesystem::path path_;
+  Storage& storage_;
+  const std::filesystem::path path_;
   std::uint64_t max_size_;
+  std::function<bool()> make_room_;
   Descriptor file_;
-  std::uint64_t size_ = sizeof(wire::FileHeader);
+  std::uint64_t size_ = 0;
   std::string facts_;
-  std::string failure_;
-  bool exists_ = false;
-  bool is_full_ = false;
+  std::uint64_t events_ = 0;
+  std::uint64_t dropped_ = 0;
+  wire::Ticks begin_ticks_ = 0;
+  std::atomic<wire::Ticks> stopped_ticks_ = 0;
+  bool has_failed_ = false;
 };
 
 }  // namespace kerntap::collect

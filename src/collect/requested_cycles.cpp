@@ -108,11 +108,11 @@ void Captures::begin_dump(Descriptor client, const options::Options& options, wi
   for (Process& process : processes_) process.dump(run_.requested_cycle, reason);
 }
 
-std::uint32_t Captures::cycle_for_ending(const Process& process) {
+std::uint32_t Captures::cycle_for_ending(const Process& process, const Ending& ending) {
   slow_steps_seen_.erase(process.serial());
   if (!run_.is_flight_recorder()) return 0;
   if (process.owes_dump()) return run_.requested_cycle;
-  if (process.exited_cleanly() || !has_cycles_left()) return 0;
+  if (!process.is_failure(ending) || !has_cycles_left()) return 0;
   // One process's crash is often explained by what the others were doing.
   begin_dump(active_ ? std::move(active_->client) : Descriptor(), run_.options, wire::EndReason::Dump);
   return run_.requested_cycle;
@@ -189,14 +189,15 @@ void Captures::tick(std::int64_t now_ns, bool more_may_join) {
       for (Process& process : processes_) process.post({.order = wire::Order::Cancel});
     }
   }
-  const auto is_this_cycle = [&](const ExportJob* job) { return job->cycle == run_.requested_cycle; };
-  if (!active_->is_over || std::ranges::any_of(run_.exports.pending(), is_this_cycle)) return;
-  tell(Reply::Done, "");
+  const auto is_this_cycle = [&](std::uint32_t cycle, int /*pid*/) { return cycle == run_.requested_cycle; };
+  if (!active_->is_over || run_.storage.has_pending(is_this_cycle)) return;
+  tell(Reply::Done, active_->has_failed ? "some of the capture could not be written" : "");
   active_.reset();
 }
 
 void Captures::on_result(const ExportResult& result) {
   if (!active_ || result.cycle != run_.requested_cycle) return;
+  active_->has_failed |= result.path.empty() && !result.warnings.empty();
   if (!result.path.empty()) tell(Reply::Path, result.path);
   for (const std::string& warning : result.warnings) tell(Reply::Notice, warning);
 }

@@ -21,7 +21,7 @@ class Captures {
   // The window that a process which joins now should record, if any.
   std::optional<wire::Command> window_for_newcomer();
   // The cycle that a flight recorder's window becomes now that its process has ended, or 0 for none.
-  std::uint32_t cycle_for_ending(const Process& process);
+  std::uint32_t cycle_for_ending(const Process& process, const Ending& ending);
 
   // `more_may_join` is false once the program has ended.
   void tick(std::int64_t now_ns, bool more_may_join);
@@ -37,6 +37,7 @@ class Captures {
     bool has_opened = false;
     bool is_over = false;
     bool said_no_step = false;
+    bool has_failed = false;
   };
 
   void begin(Descriptor client, const options::Options& options);

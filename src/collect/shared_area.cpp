@@ -1,20 +1,39 @@
 #include "collect/shared_area.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <csignal>
 
 #include "collect/procfs.hpp"
 #include "support/error.hpp"
+#include "support/text.hpp"
 
 namespace kerntap::collect {
+
+namespace {
+
+void require_address_space(int pid) {
+  rlimit limit{};
+  if (prlimit(pid, RLIMIT_AS, nullptr, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return;
+  const auto state = process_state(pid);
+  if (state && state->address_space + sizeof(wire::Area) > limit.rlim_cur) {
+    throw Error(fmt::format(
+        "`ulimit -v` leaves no room for the {} of address space that kerntap's shared memory needs",
+        readable_size(sizeof(wire::Area))));
+  }
+}
+
+}  // namespace
 
 SharedArea::SharedArea(int pid, std::uint32_t serial)
     : pid_(pid),
       name_("kerntap-area-" + std::to_string(serial)),
       memory_(memfd_create(name_.c_str(), MFD_CLOEXEC | MFD_ALLOW_SEALING)) {
+  require_address_space(pid);
   // Sealed, so that the process cannot shrink it under our mapping.
   if (!memory_ || ftruncate(memory_.get(), sizeof(wire::Area)) != 0 ||
       fcntl(memory_.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
@@ -22,7 +41,11 @@ SharedArea::SharedArea(int pid, std::uint32_t serial)
                                         : "cannot make shared memory");
   }
   void* pages = mmap(nullptr, sizeof(wire::Area), PROT_READ | PROT_WRITE, MAP_SHARED, memory_.get(), 0);
-  if (pages == MAP_FAILED) throw system_failure("cannot map shared memory");
+  if (pages == MAP_FAILED) {
+    const int cause = errno;
+    require_address_space(getpid());
+    throw system_failure("cannot map shared memory", cause);
+  }
   area_ = static_cast<wire::Area*>(pages);
   area_->rank = -1;
   area_->world_size = -1;

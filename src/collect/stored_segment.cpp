@@ -1,23 +1,22 @@
 #include "collect/stored_segment.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-
-#include "support/text.hpp"
 
 namespace kerntap::collect {
 namespace {
 
 constexpr std::size_t kMostHeldBlocks = 64;
-// A flight recorder keeps the four segments of its window, one before them, and the open one.
-constexpr std::uint64_t kSegmentsOnDisk = 6;
+// A flight recorder makes room a segment at a time, so segments end early enough for this many to fit.
+constexpr std::uint64_t kSegmentsInMaxSize = 8;
+// Reached only if the process does not begin the next segment when it is asked to.
+constexpr std::uint64_t kLargestFlightSegment = std::uint64_t{256} << 20;
 
 struct Tally {
   std::uint64_t events = 0;
   std::uint64_t signs_of_progress = 0;
   std::uint32_t open_spans = 0;
   bool has_gpu_work = false;
+  bool has_cuda_call = false;
 
   void count(const wire::Header& record) {
     const auto span = static_cast<wire::Span>(record.variant);
@@ -35,115 +34,86 @@ struct Tally {
     if (is_begin && span != wire::Span::Mark) ++open_spans;
     if (record.kind == wire::Kind::End && open_spans > 0) --open_spans;
     has_gpu_work |= record.kind == wire::Kind::GpuWork && !is_overhead;
+    has_cuda_call |= record.kind == wire::Kind::Correlate;
   }
 };
 
 }  // namespace
 
 Segment::Segment(Run& run, const std::string& process, const wire::SegmentInfo& info, wire::Epoch epoch,
-                 std::function<wire::Facts()> facts)
-    : run_(run), name_{process, info.cycle, epoch}, begin_ticks_(info.begin_ticks), facts_(std::move(facts)) {
-  name_.cycle = run.is_flight_recorder() ? 0 : std::max(name_.cycle, 1U);
+                 std::function<wire::Facts(std::uint32_t)> facts, std::shared_ptr<FlightWindow> window)
+    : run_(run),
+      name_{process, info.cycle, epoch},
+      begin_ticks_(info.begin_ticks),
+      facts_(std::move(facts)),
+      window_(std::move(window)) {
+  name_.cycle = window_ ? 0 : std::max(name_.cycle, 1U);
 }
 
-bool Segment::add(const wire::BlockHeader& block, wire::Bytes bytes) {
-  const bool follows_spans = run_.is_flight_recorder() && block.role != wire::Role::Gpu;
+Signs Segment::add(const wire::BlockHeader& block, wire::Bytes bytes) {
+  const bool follows_spans = window_ && block.role != wire::Role::Gpu;
   Tally tally;
   if (follows_spans) tally.open_spans = open_spans_[block.writer];
   is_damaged_ |=
       !wire::for_each_record(bytes, [&](const wire::Header& record, wire::Bytes) { tally.count(record); });
   if (follows_spans) open_spans_[block.writer] = block.is_last != 0 ? 0 : tally.open_spans;
-  has_gpu_work_ |= tally.has_gpu_work;
 
+  std::string copy = framed(block, {bytes.data(), bytes.size()});
   if (!file_ && tally.events == 0 && held_.size() < kMostHeldBlocks) {
-    held_.emplace_back(block, std::string(bytes.data(), bytes.size()));
-    return false;
+    held_.push_back(std::move(copy));
+    return {};
   }
   if (!file_) open_file();
-  store(block, bytes, tally.events);
-  return tally.signs_of_progress > 0;
+  store(std::move(copy), tally.events);
+  return {tally.signs_of_progress > 0, tally.has_gpu_work, tally.has_cuda_call};
 }
 
 void Segment::open_file() {
   const std::uint64_t max_size = run_.options_for(name_.cycle).max_size;
-  file_.emplace(run_.recordings() / name_.file_name(),
-                run_.is_flight_recorder() ? max_size / kSegmentsOnDisk : max_size);
-  write_facts(name_.cycle);
-  file_->add_clock(run_.clock.first_point());
-  file_->add_clock(run_.clock.point());
-  file_->set_status(with_own_part({}));
-  for (const auto& [block, bytes] : std::exchange(held_, {})) store(block, bytes, 0);
+  std::function<bool()> make_room;
+  if (window_) make_room = [window = window_] { return window->give_up_oldest(); };
+  file_ = std::make_shared<RecordingWriter>(
+      run_.storage, path(), window_ ? std::max(max_size, kLargestFlightSegment) : max_size, make_room);
+  run_.storage.queue().post([file = file_, first = describe({}, name_.cycle)] { file->begin(first); });
+  for (std::string& block : std::exchange(held_, {})) store(std::move(block), 0);
 }
 
-void Segment::store(const wire::BlockHeader& block, wire::Bytes bytes, std::uint64_t events) {
-  if (file_->add_records(block, bytes)) return;
-  dropped_ += events;
-  if (stopped_ticks_ != 0) return;
-  stopped_ticks_ = run_.clock.ticks();
-  report_trouble();
+void Segment::store(std::string block, std::uint64_t events) {
+  const std::size_t size = block.size();
+  size_ += size;
+  run_.storage.queue().post([file = file_, block = std::move(block), events,
+                             ticks = run_.clock.ticks()] { file->add(block, events, ticks); },
+                            size);
 }
 
-void Segment::report_trouble() {
-  if (!file_->failure().empty()) {
-    run_.warn(file_->failure() + "; this cycle's recording stops here and the program goes on",
-              "write failure");
-  } else if (file_->is_full()) {
-    const auto limit = static_cast<double>(run_.options_for(name_.cycle).max_size);
-    run_.warn(fmt::format("a cycle's recording reached {} and stops there; --max-size raises the limit",
-                          readable_size(limit)));
-  }
-}
-
-void Segment::write_facts(std::uint32_t cycle) {
-  const options::Options& options = run_.options_for(cycle);
-  wire::Facts facts = facts_();
-  facts.host = run_.host;
-  facts.run = run_.id;
-  facts.base_ns = run_.clock.base_ns();
-  if (options.output != run_.options.output) facts.output = options.output;
-  facts.trace_id = options.trace_id;
-  facts.keep_last_ns = run_.options.settings.flight.keep_last_ns;
-  facts.perfetto = options.format == options::Format::Perfetto ? 1 : 0;
-  facts.accumulate = run_.options.accumulate && !run_.is_flight_recorder() ? 1 : 0;
-  facts.shapes = options.settings.content.shapes ? 1 : 0;
-  facts.stacks = options.settings.content.stacks != wire::Stacks::None ? 1 : 0;
-  facts.memory = options.settings.content.memory ? 1 : 0;
-  file_->add_facts(facts);
-}
-
-wire::Status Segment::with_own_part(wire::Status status) const {
+Checkpoint Segment::describe(wire::Status status, std::uint32_t cycle) const {
   status.begin_ticks = begin_ticks_;
-  status.dropped += dropped_;
   if (is_damaged_) status.losses |= wire::kDamaged;
-  if (stopped_ticks_ != 0 && !run_.is_flight_recorder()) {
-    status.end = file_->is_full() ? wire::EndReason::MaxSize : wire::EndReason::WriteFailed;
-    status.end_ticks = std::min(status.end_ticks, stopped_ticks_);
-  }
-  return status;
+  return {status, facts_(cycle).encode(), run_.clock.first_point(), run_.clock.point()};
 }
 
 void Segment::checkpoint(const wire::Status& status) {
   if (!file_) return;
-  write_facts(name_.cycle);
-  if (stopped_ticks_ == 0) file_->add_clock(run_.clock.point());
-  file_->set_status(with_own_part(status));
-  report_trouble();
+  saw_writer_stop_ = file_->has_stopped();
+  Checkpoint now = describe(status, name_.cycle);
+  const std::size_t size = now.facts.size();
+  run_.storage.queue().post([file = file_, now = std::move(now)] { file->checkpoint(now); }, size);
 }
 
-std::optional<std::filesystem::path> Segment::seal(const wire::Status& status, std::uint32_t cycle,
-                                                   bool even_if_empty) {
-  if (!file_ && (even_if_empty || status.dropped != 0)) open_file();
-  if (!file_) return std::nullopt;
-  write_facts(cycle);
-  file_->add_clock(run_.clock.point());
-  file_->seal(with_own_part(status));
-  report_trouble();
-  return file_->exists() ? std::optional(file_->path()) : std::nullopt;
+Segment::Sealing Segment::seal(const wire::Status& status, std::uint32_t cycle, bool even_if_empty) {
+  if (!file_ && (even_if_empty || status.dropped != 0 || status.cycles_lost != 0)) open_file();
+  if (!file_) return {};
+  return [file = file_, last = describe(status, cycle)] { return file->seal(last); };
 }
 
 void Segment::discard() {
-  if (file_) unlink(file_->path().c_str());
-  file_.reset();
+  if (file_) run_.storage.queue().post([file = std::move(file_)] { file->discard(); });
+}
+
+// After a failed write only a new segment, with its definitions, can be read again.
+bool Segment::asks_for_successor() {
+  return window_ && (saw_writer_stop_ || size_ > run_.options.max_size / kSegmentsInMaxSize) &&
+         !std::exchange(has_asked_for_successor_, true);
 }
 
 }  // namespace kerntap::collect

@@ -1,57 +1,63 @@
-// One segment of one process on its way to disk.
+// One segment of one process, as the main thread sends it on its way to disk.
 #pragma once
 
 #include <functional>
-#include <map>
-#include <optional>
+#include <memory>
 
-#include "collect/recording_writer.hpp"
+#include "collect/flight_window.hpp"
 #include "collect/whole_run.hpp"
 
 namespace kerntap::collect {
 
-// For each host writer that appeared: how many of its spans were left open.
-using OpenSpans = std::map<std::uint32_t, std::uint32_t>;
+// What some drained bytes showed.
+struct Signs {
+  bool of_progress = false;
+  bool of_gpu_work = false;
+  bool of_cuda_call = false;
+};
 
 class Segment {
  public:
-  // `facts` gives the process's part of what the recording says.
-  Segment(Run& run, const std::string& process, const wire::SegmentInfo& info, wire::Epoch epoch,
-          std::function<wire::Facts()> facts);
+  // Seals the recording when it is called, on the disk thread.
+  using Sealing = std::function<SealedRecording()>;
 
-  // Returns whether the bytes showed the program making progress.
-  bool add(const wire::BlockHeader& block, wire::Bytes bytes);
+  // `facts` gives what the recording says for a cycle. `window` is a flight recorder's, or null.
+  Segment(Run& run, const std::string& process, const wire::SegmentInfo& info, wire::Epoch epoch,
+          std::function<wire::Facts(std::uint32_t cycle)> facts, std::shared_ptr<FlightWindow> window);
+
+  Signs add(const wire::BlockHeader& block, wire::Bytes bytes);
 
   // `status` has the process's part filled in.
   void checkpoint(const wire::Status& status);
-  // Returns the recording, if there is one. `even_if_empty` makes one for a segment with no events.
-  std::optional<std::filesystem::path> seal(const wire::Status& status, std::uint32_t cycle,
-                                            bool even_if_empty);
+  // Empty for a segment with no events and no losses, unless `even_if_empty`.
+  Sealing seal(const wire::Status& status, std::uint32_t cycle, bool even_if_empty);
   void discard();
 
+  // True once: when a flight recorder should begin the next segment early.
+  bool asks_for_successor();
+
   [[nodiscard]] std::uint32_t cycle() const { return name_.cycle; }
-  [[nodiscard]] bool has_gpu_work() const { return has_gpu_work_; }
+  [[nodiscard]] std::filesystem::path path() const { return run_.recordings() / name_.file_name(); }
   [[nodiscard]] const OpenSpans& open_spans() const { return open_spans_; }
 
  private:
   void open_file();
-  void store(const wire::BlockHeader& block, wire::Bytes bytes, std::uint64_t events);
-  void write_facts(std::uint32_t cycle);
-  [[nodiscard]] wire::Status with_own_part(wire::Status status) const;
-  void report_trouble();
+  void store(std::string block, std::uint64_t events);
+  [[nodiscard]] Checkpoint describe(wire::Status status, std::uint32_t cycle) const;
 
   Run& run_;
   wire::RecordingName name_;
   wire::Ticks begin_ticks_;
-  std::function<wire::Facts()> facts_;
-  std::optional<RecordingWriter> file_;
+  std::function<wire::Facts(std::uint32_t)> facts_;
+  std::shared_ptr<FlightWindow> window_;
+  std::shared_ptr<RecordingWriter> file_;
   // Definitions and labels that came before the first event. A segment with no event leaves no file.
-  std::vector<std::pair<wire::BlockHeader, std::string>> held_;
+  std::vector<std::string> held_;
   OpenSpans open_spans_;
-  std::uint64_t dropped_ = 0;
-  wire::Ticks stopped_ticks_ = 0;
-  bool has_gpu_work_ = false;
+  std::uint64_t size_ = 0;
   bool is_damaged_ = false;
+  bool saw_writer_stop_ = false;
+  bool has_asked_for_successor_ = false;
 };
 
 }  // namespace kerntap::collect

@@ -5,7 +5,8 @@
 #include <string>
 
 #include "collect/clock.hpp"
-#include "collect/export_queue.hpp"
+#include "collect/held_binaries.hpp"
+#include "collect/storage.hpp"
 #include "options/options.hpp"
 
 namespace kerntap::collect {
@@ -15,6 +16,7 @@ struct Run {
   std::string session;
   std::string id;  // the same on every host of a job, where the job's launcher tells
   std::string host;
+  RecordingsFolder& folder;
   Exports& exports;
   Clock clock{};
 
@@ -23,12 +25,21 @@ struct Run {
   options::Options requested{};
 
   std::set<std::string> warned{};
+  BinaryHolder binaries{};
+  Storage storage{folder, exports,
+                  [this](const std::string& text, const std::string& topic) { warn(text, topic); }};
 
   [[nodiscard]] const options::Options& options_for(std::uint32_t cycle) const {
     return cycle != 0 && cycle == requested_cycle ? requested : options;
   }
-  [[nodiscard]] std::filesystem::path recordings() const { return options.output / wire::kRecordingsFolder; }
+  [[nodiscard]] const std::filesystem::path& recordings() const { return folder.path(); }
   [[nodiscard]] bool is_flight_recorder() const { return options.settings.flight.keep_last_ns != 0; }
+  // Such a run may last for days.
+  [[nodiscard]] bool is_on_demand() const {
+    return is_flight_recorder() || options.settings.capture == wire::Capture::Trigger;
+  }
+  // The run's part of what a recording of `cycle` says.
+  [[nodiscard]] wire::Facts facts_for(std::uint32_t cycle) const;
 
   // Once per run for each `topic`, which is the text itself unless given.
   void warn(const std::string& text, const std::string& topic = {});

@@ -8,11 +8,13 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include <cstring>
 #include <optional>
 
 #include "analysis/summary/overview.hpp"
+#include "collect/procfs.hpp"
 #include "export/recordings_to_traces.hpp"
-#include "support/fields.hpp"
+#include "support/error.hpp"
 #include "support/say.hpp"
 #include "wire/ticks.hpp"
 
@@ -21,6 +23,7 @@ namespace {
 
 constexpr int kChildSocket = STDIN_FILENO;
 constexpr std::int64_t kProgressPeriodNs = wire::kSecond / 4;
+constexpr int kMostFailures = 3;
 
 void send_message(int socket, const Fields& fields) {
   const std::string body = join_fields(fields);
@@ -36,6 +39,27 @@ Fields receive_message(int socket) {
   std::string body(size, '\0');
   return recv(socket, body.data(), size, MSG_WAITALL) == static_cast<ssize_t>(size) ? split_fields(body)
                                                                                     : Fields();
+}
+
+// The child reaches the held binaries through the collector's descriptors.
+Fields message_for(const char* kind, const collect::ExportJob& job) {
+  Fields message{kind, std::to_string(job.cycle), std::to_string(job.pid), job.output,
+                 std::to_string(job.recordings.size())};
+  message.insert(message.end(), job.recordings.begin(), job.recordings.end());
+  if (!job.binaries) return message;
+  for (const collect::HeldBinary& binary : *job.binaries)
+    message.insert(message.end(),
+                   {binary.path, collect::process_path(getpid(), fmt::format("fd/{}", binary.file->get()))});
+  return message;
+}
+
+collect::ExportJob job_in(const Fields& message) {
+  const auto recordings = message.begin() + 5;
+  const auto binaries = recordings + std::stol(message[4]);
+  return {static_cast<std::uint32_t>(std::stoul(message[1])),
+          std::stoi(message[2]),
+          {recordings, binaries},
+          message[3]};
 }
 
 std::string text_of(const analysis::Overview& overview) {
@@ -71,8 +95,7 @@ int serve_exports(const std::vector<std::string>& arguments) {
       send_message(kChildSocket, {text_of(*overview)});
       continue;
     }
-    const collect::ExportJob job{
-        static_cast<std::uint32_t>(std::stoul(message[1])), 0, {message.begin() + 2, message.end()}};
+    const collect::ExportJob job = job_in(message);
     if (job.cycle > overview_cycle && !accumulate) {
       overview.emplace();
       overview_cycle = job.cycle;
@@ -83,10 +106,11 @@ int serve_exports(const std::vector<std::string>& arguments) {
       reported_ns = wire::clock_ns();
       send_message(kChildSocket, {"progress", std::to_string(static_cast<int>(share_done * 100))});
     };
-    const bool is_summed = job.cycle != 0 && job.cycle >= overview_cycle;
-    const collect::ExportResult result = export_recordings(
-        job, {message[0] == "job" ? &symbolizer : nullptr, is_summed ? &*overview : nullptr, report});
-    Fields answer{"result", result.path};
+    const bool is_summed = job.cycle != 0 && job.cycle >= overview_cycle && message[0] != "job again";
+    const collect::ExportResult result =
+        export_recordings(job, {message[0] != "job without symbols" ? &symbolizer : nullptr,
+                                is_summed ? &*overview : nullptr, report});
+    Fields answer{result.may_work_later ? "failure" : "result", result.path};
     answer.insert(answer.end(), result.warnings.begin(), result.warnings.end());
     send_message(kChildSocket, answer);
   }
@@ -106,29 +130,42 @@ void Exporter::start() {
   const std::array<const char*, 4> arguments{"kerntap", "--export", accumulate_ ? "accumulate" : nullptr,
                                              nullptr};
   // If this fails, the socket hangs up, as after a crash.
-  if (posix_spawn(&pid_, "/proc/self/exe", &actions, nullptr, const_cast<char**>(arguments.data()),
-                  environ) != 0)
-    pid_ = 0;
+  start_failure_ =
+      posix_spawn(&pid_, "/proc/self/exe", &actions, nullptr, const_cast<char**>(arguments.data()), environ);
+  if (start_failure_ != 0) pid_ = 0;
   posix_spawn_file_actions_destroy(&actions);
 }
 
-void Exporter::stop() {
+int Exporter::stop() {
   socket_.reset();
-  if (pid_ != 0) waitpid(std::exchange(pid_, 0), nullptr, 0);
+  int status = 0;
+  if (pid_ != 0) waitpid(std::exchange(pid_, 0), &status, 0);
+  return WIFSIGNALED(status) ? WTERMSIG(status) : 0;
 }
 
 void Exporter::submit(collect::ExportJob job) {
   if (job.recordings.empty()) return;
-  jobs_.push_back(std::move(job));
+  jobs_.push_back({std::move(job)});
   if (jobs_.size() == 1) send_next_job();
+}
+
+void Exporter::try_failed_again() {
+  const bool was_idle = jobs_.empty();
+  std::ranges::move(std::exchange(failed_, {}), std::back_inserter(jobs_));
+  if (was_idle && !jobs_.empty()) send_next_job();
 }
 
 void Exporter::send_next_job() {
   if (!socket_) start();
-  const collect::ExportJob& job = jobs_.front();
-  Fields message{is_retry_ ? "job without symbols" : "job", std::to_string(job.cycle)};
-  message.insert(message.end(), job.recordings.begin(), job.recordings.end());
-  send_message(socket_.get(), message);
+  // A failed attempt may have added to the closing table already.
+  const char* kind = jobs_.front().failures > 0 ? "job again" : "job";
+  send_message(socket_.get(), message_for(is_retry_ ? "job without symbols" : kind, jobs_.front().job));
+}
+
+std::string Exporter::describe_crash(int signal) const {
+  if (start_failure_ != 0) return system_failure("the exporter could not be started", start_failure_).what();
+  if (signal == SIGKILL) return "the exporter was killed, perhaps for lack of memory";
+  return signal != 0 ? fmt::format("the exporter crashed ({})", strsignal(signal)) : "the exporter crashed";
 }
 
 std::vector<collect::ExportResult> Exporter::take_results(bool show_progress) {
@@ -141,29 +178,40 @@ std::vector<collect::ExportResult> Exporter::take_results(bool show_progress) {
       continue;
     }
     show("");
-    if (message.empty()) stop();
+    if (message.empty()) crash_ = describe_crash(stop());
     // Debug information is the likeliest cause of a crash.
     if (message.empty() && !std::exchange(is_retry_, true)) {
       send_next_job();
       continue;
     }
 
-    collect::ExportResult& result = results.emplace_back(collect::ExportResult{jobs_.front().cycle, {}, {}});
-    if (message.empty()) {
-      result.warnings.push_back(fmt::format("error: the exporter crashed; the recording stays at {}",
-                                            jobs_.front().recordings.back().string()));
-    } else {
-      result.path = message[1];
-      result.warnings.assign(message.begin() + 2, message.end());
-      if (is_retry_)
-        result.warnings.push_back(
-            fmt::format("warning: the exporter crashed, so {} was written without symbols", result.path));
-    }
-    is_retry_ = false;
+    Task task = std::move(jobs_.front());
     jobs_.pop_front();
+    collect::ExportResult result = result_of(task.job, message);
+    is_retry_ = false;
     if (!jobs_.empty()) send_next_job();
+    if (!result.path.empty()) try_failed_again();
+    const bool is_news = !result.may_work_later || task.failures == 0;
+    if (result.may_work_later && ++task.failures < kMostFailures) {
+      task.job.binaries.reset();  // failures may pile up for days
+      failed_.push_back(std::move(task));
+    }
+    if (is_news) results.push_back(std::move(result));
   }
   return results;
+}
+
+collect::ExportResult Exporter::result_of(const collect::ExportJob& job, const Fields& answer) const {
+  if (answer.empty())
+    return {job.cycle,
+            {},
+            {fmt::format("error: {}; the recording stays at {}", crash_, job.recordings.back().string())}};
+  collect::ExportResult result{
+      job.cycle, answer[1], {answer.begin() + 2, answer.end()}, answer[0] == "failure"};
+  if (is_retry_ && !result.path.empty())
+    result.warnings.push_back(
+        fmt::format("warning: {}, so {} was written without symbols", crash_, result.path));
+  return result;
 }
 
 void Exporter::show(const std::string& progress) {
@@ -175,7 +223,7 @@ void Exporter::show(const std::string& progress) {
 std::vector<const collect::ExportJob*> Exporter::pending() const {
   std::vector<const collect::ExportJob*> jobs;
   jobs.reserve(jobs_.size());
-  for (const collect::ExportJob& job : jobs_) jobs.push_back(&job);
+  for (const Task& task : jobs_) jobs.push_back(&task.job);
   return jobs;
 }
 

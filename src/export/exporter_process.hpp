@@ -5,6 +5,7 @@
 
 #include "collect/export_queue.hpp"
 #include "support/descriptor.hpp"
+#include "support/fields.hpp"
 
 namespace kerntap::exporting {
 
@@ -20,19 +21,31 @@ class Exporter final : public collect::Exports {
   ~Exporter() override { stop(); }
 
   void submit(collect::ExportJob job) override;
+  void try_failed_again() override;
   [[nodiscard]] int descriptor() const override { return jobs_.empty() ? -1 : socket_.get(); }
   std::vector<collect::ExportResult> take_results(bool show_progress) override;
   [[nodiscard]] std::vector<const collect::ExportJob*> pending() const override;
   void print_overview() override;
 
  private:
+  struct Task {
+    collect::ExportJob job;
+    int failures = 0;
+  };
+
   void start();
-  void stop();
+  // Returns the signal that ended the child, or 0.
+  int stop();
+  [[nodiscard]] std::string describe_crash(int signal) const;
+  [[nodiscard]] collect::ExportResult result_of(const collect::ExportJob& job, const Fields& answer) const;
   void send_next_job();
   void show(const std::string& progress);
 
   bool accumulate_;
-  std::deque<collect::ExportJob> jobs_;  // the first is with the child
+  std::deque<Task> jobs_;    // the first is with the child
+  std::deque<Task> failed_;  // tried again after the next success, and when the run ends
+  std::string crash_;
+  int start_failure_ = 0;
   bool is_retry_ = false;
   Descriptor socket_;
   int pid_ = 0;

@@ -1,7 +1,9 @@
 export = declare_dependency(
   link_with: static_library('export',
     'exporter_process.cpp',
+    'interim_trace.cpp',
     'recordings_to_traces.cpp',
+    'recovery.cpp',
     dependencies: [analysis, collect, formats, replay],
   ),
   dependencies: [analysis, collect, formats, replay],

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "collect/export_queue.hpp"
+#include "export/recovery.hpp"
 #include "replay/symbols/symbolizer.hpp"
 #include "trace/event.hpp"
 
@@ -14,12 +15,15 @@ struct ExportTools {
   replay::Symbolizer* symbolizer = nullptr;
   trace::Sink* also_to = nullptr;
   std::function<void(double share_done)> on_progress{};
+  bool is_interim = false;  // see InterimTrace
 };
 
 // A failure is a warning in the result, and leaves the recordings where they are.
 collect::ExportResult export_recordings(const collect::ExportJob& job, const ExportTools& tools);
 
-// Exports the recordings that a kill left in an output folder. Those of a run that is still going are left.
-void finish_recordings(const std::filesystem::path& folder);
+// Whether a recording is also meant for all-cycles/, before or after its export, and the name that it then
+// waits under.
+bool is_accumulated(const std::filesystem::path& recording);
+std::filesystem::path kept_path(const std::filesystem::path& recording);
 
 }  // namespace kerntap::exporting

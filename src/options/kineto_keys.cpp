@@ -18,6 +18,14 @@ std::string if_on(Text value) { return read_switch(value) ? "true" : ""; }
 std::string if_off(Text value) { return read_switch(value) ? "" : "false"; }
 std::string if_above_zero(Text value) { return read_count(value) > 0 ? same(value) : ""; }
 std::string if_above_one(Text value) { return read_count(value) > 1 ? same(value) : ""; }
+// Kineto takes a negative iteration as unset.
+template <std::string (*Translate)(Text)>
+std::string unless_negative(Text value) {
+  const bool is_negative =
+      value.size() > 1 && value.front() == '-' && value.find_first_not_of("0123456789", 1) == Text::npos;
+  return is_negative ? "" : Translate(value);
+}
+
 std::string start_time(Text value) { return value == "0" ? "" : same(value); }
 std::string milliseconds(Text value) { return fmt::format("{}ms", read_count(value, 1)); }
 std::string seconds(Text value) { return fmt::format("{}s", read_count(value, 1)); }
@@ -65,7 +73,8 @@ constexpr KinetoKey kKeys[] = {
     {"ACTIVITIES_ITERATIONS", "steps", if_above_zero, "beats the duration; 0 is unset"},
     {"ACTIVITIES_WARMUP_ITERATIONS", "warmup-steps", if_above_zero},
     {"PROFILE_START_TIME", "start-at", start_time, "Unix milliseconds; 0 is unset"},
-    {"PROFILE_START_ITERATION", "start-step", if_above_zero, "beats the start time"},
+    {"PROFILE_START_ITERATION", "start-step", unless_negative<if_above_zero>,
+     "beats the start time; -1 is unset"},
     {"PROFILE_WITH_STACK", "stacks", stacks, "true is all, false is none"},
     {"PYTHON_STACK_TRACE", "stacks", stacks, "true is all, false is none"},
     {"PROFILE_REPORT_INPUT_SHAPES", "shapes", on_or_off},
@@ -77,7 +86,7 @@ constexpr KinetoKey kKeys[] = {
 
     {"ACTIVITY_TYPES", "", activity_types, "kerntap always records every kind of activity that it knows"},
     {"ACTIVITIES_WARMUP_PERIOD_SECS", "", if_above_zero, "recording begins at once; DELAY puts it off"},
-    {"PROFILE_START_ITERATION_ROUNDUP", "", if_above_one,
+    {"PROFILE_START_ITERATION_ROUNDUP", "", unless_negative<if_above_one>,
      "an overdue start is not rounded up; give a PROFILE_START_ITERATION that lies ahead"},
     {"ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB", "", if_above_zero,
      "GPU records stream to disk; MAX_SIZE limits a recording"},

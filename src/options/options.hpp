@@ -15,7 +15,8 @@ enum class Format : std::uint8_t { Json, Perfetto };
 
 struct Options {
   wire::Settings settings;
-  std::filesystem::path output;  // absolute; empty for a new folder named for the program and the time
+  std::filesystem::path output;      // absolute; empty for a new folder named for the program and the time
+  std::filesystem::path recordings;  // absolute; empty for inside `output`
   Format format = Format::Json;
   std::uint64_t max_size = std::uint64_t{4} << 30;
   bool accumulate = false;

@@ -43,7 +43,7 @@ struct Hello {
   std::int32_t signal = 0;        // Finish: the signal that ended it, or 0
   std::int32_t exit_status = 0;   // Finish
   std::int32_t ends_all = 0;  // Finish: the launcher is a container's first process, so nothing outlives it
-  std::int32_t target = 0;    // Terminating
+  std::int32_t target = 0;    // Terminating; from the launcher, the program
 };
 
 struct Welcome {
@@ -58,7 +58,7 @@ struct Welcome {
   Settings settings{};
 };
 
-// The first byte of a message to a trigger; text follows.
+// The first byte of a message to a trigger; text follows. A Done with a text is a failure.
 enum class Reply : char { Path = 'P', Notice = 'N', Refused = 'R', Done = 'D' };
 
 inline SessionName new_session_name() {

@@ -118,12 +118,6 @@ struct RecordingName {
   static std::optional<RecordingName> parse(const std::string& file_name);
 };
 
-// A process is named "<session>_<collector's pid>-<serial>". The run's collector holds a lock on
-// "<session>.lock" while it lives.
-inline std::string collector_lock_name(const std::string& process_or_session) {
-  return process_or_session.substr(0, process_or_session.rfind('_')) + ".lock";
-}
-
 std::string_view describe(EndReason reason);
 
 // Reads a recording block by block. The file may be cut anywhere, and its content is not trusted.
