@@ -5,13 +5,27 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
-from harness import KERNTAP, ROOT, SHIM, Trace, execute, kerntap, profile, traces_in, wait_until
+from harness import (
+    BUILT_PROGRAMS,
+    KERNTAP,
+    PROGRAMS,
+    ROOT,
+    SHIM,
+    Trace,
+    execute,
+    kerntap,
+    profile,
+    traces_in,
+    wait_until,
+)
 from procfs import children_of, is_alive
 from puppetry import MANNERS, PUPPET, perform, puppet, running
 
 TWO_CYCLES = "repeat=2 [ start launch=3 sync stop ]"
+POOL = [sys.executable, PROGRAMS / "pool.py", BUILT_PROGRAMS / "libnamed_range.so"]
 
 
 @pytest.mark.parametrize(
@@ -45,6 +59,85 @@ def test_an_abrupt_end_keeps_whole_cycles_and_marks_the_open_one(out, ending, st
     assert len(last.of("kernel")) + last.info.get("unfinished_launches", 0) == 4
     assert "was inside outer > inner" in run.stderr
     assert not (out / "recordings").exists()
+
+
+@pytest.mark.parametrize("status", [0, 3])
+def test_a_raw_exit_is_an_exit(out, status):
+    trace = perform(out, f"ranges=5 exit-group={status}", status=status).trace()
+    assert (trace.info["end"], trace.info["complete"], trace.info.get("exit_status", 0)) == (
+        "exit",
+        True,
+        status,
+    )
+    dumps = perform(
+        out / "flight", f"ranges=5 exit-group={status}", "--keep-last", "1h", status=status
+    ).traces()
+    assert len(dumps) == (status != 0)
+
+
+def test_a_raw_exit_does_not_hide_gpu_work_that_it_lost(out):
+    trace = perform(out, "launch=3 sync exit-group=0").trace()
+    assert trace.info["complete"] == (len(trace.of("kernel")) == 3)
+
+
+def test_both_halves_of_a_daemon_are_complete(out):
+    perform(out, "range=before daemon range=after")
+    wait_until(lambda: len(traces_in(out, "**/*.gz")) == 2 and not (out / "recordings").exists())
+    assert [(t.info["end"], t.info["complete"]) for t in traces_in(out, "**/*.gz")] == [("exit", True)] * 2
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_workers_that_their_parent_terminates_are_complete(out, method):
+    traces = profile(out, *POOL, method, 0).traces("**/*.gz")
+    assert sum(trace.counts("user_annotation")["work"] for trace in traces) == 20
+    assert [trace.info.get("incomplete_because") for trace in traces] == [None] * len(traces)
+    assert "terminated by its parent" in {trace.info["end"] for trace in traces}
+
+
+def test_a_pool_uses_up_no_dump_before_the_real_failure(out):
+    options = ["--keep-last", "1h", "--cycles", "1"]
+    trace = profile(out, *options, *POOL, "fork", 4, status=4).trace()
+    assert (trace.info["end"], trace.info["exit_status"]) == ("exit", 4)
+
+
+def test_a_program_that_a_supervisor_terminates_is_dumped(out):
+    supervisor = """import subprocess, sys
+with subprocess.Popen(sys.argv[1:], stdout=subprocess.PIPE) as program:
+    program.stdout.readline()
+    program.terminate()"""
+    run = profile(
+        out,
+        "--keep-last",
+        "1h",
+        sys.executable,
+        "-c",
+        supervisor,
+        *puppet("range=a say=up sleep=600000"),
+        gpu=True,
+    )
+    assert run.trace().info["end"] == "killed"
+
+
+def as_first_process(*command):
+    container = ["unshare", "-rpf", "--mount-proc"]
+    if execute(*container, "true").returncode != 0:
+        pytest.skip("this user cannot make a pid namespace")
+    return execute(*container, *command, gpu=True)
+
+
+def test_as_a_containers_first_process_the_launcher_reaps_orphans(out):
+    script = """orphan=$(sleep 0.1 >/dev/null & echo $!)
+                for i in $(seq 3000); do test -e /proc/$orphan || exit 7; sleep 0.01; done"""
+    assert as_first_process(KERNTAP, "-o", out, "sh", "-c", script).returncode == 7
+
+
+def test_a_containers_end_does_not_lose_a_child_that_still_runs(out, tmp_path):
+    script = f"""{PUPPET} range=child system='touch {tmp_path}/up' sleep=600000 &
+                 until test -e {tmp_path}/up; do sleep 0.01; done"""
+    as_first_process(KERNTAP, "-o", out, "sh", "-c", script)
+    assert [(trace.info["end"], list(trace.counts("user_annotation"))) for trace in traces_in(out)] == [
+        ("killed", ["child"])
+    ]
 
 
 def test_a_hang_that_is_killed_names_the_call_and_the_launch(out):

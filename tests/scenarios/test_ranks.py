@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from harness import BUILD, KERNTAP, environment, execute, kerntap, traces_in
+from puppetry import PUPPET, perform
 
 SAXPY = BUILD / "examples" / "saxpy"
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--host", "localhost:2", "-n", "2"]
@@ -92,3 +93,41 @@ def test_a_late_rank_joins_the_same_folder_and_clock(tmp_path):
         for t in traces_in(folder, "cycle-0001/*.gz")
     }
     assert 1.1e6 < starts[1] - starts[0] < 600e6
+
+
+@pytest.mark.parametrize("chosen", [[], ["-o", "chosen"]], ids=["default", "chosen"])
+def test_two_runs_in_one_step_stay_apart(tmp_path, chosen):
+    for rank in (0, 1):
+        commands = [["true"]] * (rank == 0) + [[SAXPY], [SAXPY]]
+        for command in commands:
+            assert (
+                kerntap("-q", *chosen, *command, env=slurm(rank, 2), gpu=True, cwd=tmp_path).returncode == 0
+            )
+    runs = {}
+    for trace in traces_in(tmp_path, "*/cycle-0001/*.gz"):
+        runs.setdefault((trace.path.parts[-3], trace.info["run"]), []).append(
+            trace.json["distributedInfo"]["rank"]
+        )
+    folders = ["chosen"] * 2 if chosen else ["kerntap-saxpy-812.0", "kerntap-saxpy-812.0-2"]
+    assert {run: sorted(ranks) for run, ranks in runs.items()} == {
+        (folders[0], "812.0"): [0, 1],
+        (folders[1], "812.0-2"): [0, 1],
+    }
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_torchruns_ranks_under_srun_are_no_workers(out, nodes):
+    def rank(number):
+        place = f"TORCHELASTIC_RUN_ID=none RANK={number} WORLD_SIZE=2"
+        return f"system='{place} {PUPPET} range=rank fork [ range=loader ] wait'"
+
+    perform(out, f"range=agent {rank(0)} {rank(1)}", env=slurm(0, nodes))
+
+    def places(pattern):
+        found = traces_in(out, pattern)
+        return sorted(
+            (*t.counts("user_annotation"), t.json.get("distributedInfo", {}).get("rank")) for t in found
+        )
+
+    assert places("cycle-0001/*.gz") == [("agent", None), ("rank", 0), ("rank", 1)]
+    assert places("cycle-0001/workers/*.gz") == [("loader", 0), ("loader", 1)]

@@ -14,3 +14,5 @@ foreach major, linked : {'12': simgpu_runtime_12, '13': simgpu_runtime}
   shared_module('runtime_plugin_' + major, 'runtime_plugin.cpp', dependencies: linked)
 endforeach
 executable('late_libtorch', 'late_libtorch.cpp', dependencies: [cuda_headers, dependency('dl')])
+shared_module('odd_disk', 'odd_disk.c')
+shared_module('named_range', 'named_range.c', dependencies: with_nvtx)

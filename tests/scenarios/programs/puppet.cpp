@@ -2,6 +2,7 @@
 #include <cuda_profiler_api.h>
 #include <nvtx3/nvToolsExt.h>
 #include <poll.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -85,6 +86,11 @@ const std::map<std::string, void (*)(Value)> kActions{
     {"_exit", [](Value status) { _exit(static_cast<int>(number(status))); }},
     {"_Exit", [](Value status) { std::_Exit(static_cast<int>(number(status))); }},
     {"quick-exit", [](Value status) { std::quick_exit(static_cast<int>(number(status))); }},
+    {"exit-group", [](Value status) { syscall(SYS_exit_group, number(status)); }},
+    {"daemon",
+     [](Value) {
+       if (daemon(1, 0) != 0) std::abort();
+     }},
     {"setpgid", [](Value) { setpgid(0, 0); }},
     {"set-title",
      [](Value) {
