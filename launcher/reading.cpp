@@ -4,7 +4,7 @@
 
 #include <variant>
 
-#include "export/recordings_to_traces.hpp"
+#include "export/recovery.hpp"
 #include "formats/readers.hpp"
 #include "support/parallel.hpp"
 #include "support/text.hpp"
@@ -55,7 +55,8 @@ analysis::Thresholds thresholds_from(const CommandLine& line) {
 
 std::vector<formats::TraceFile> find_traces(const std::vector<std::string>& paths) {
   for (const std::string& path : paths) {
-    if (std::error_code unknown; std::filesystem::is_directory(path, unknown)) exporting::finish_recordings(path);
+    if (std::error_code unknown; std::filesystem::is_directory(path, unknown))
+      exporting::finish_recordings(path);
   }
   return formats::find_trace_files(paths);
 }

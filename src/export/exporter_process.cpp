@@ -53,9 +53,10 @@ Fields message_for(const char* kind, const collect::ExportJob& job) {
   return message;
 }
 
-collect::ExportJob job_in(const Fields& message) {
+collect::ExportJob job_in(const Fields& message, std::vector<replay::HeldCopy>& copies) {
   const auto recordings = message.begin() + 5;
   const auto binaries = recordings + std::stol(message[4]);
+  for (auto binary = binaries; binary != message.end(); binary += 2) copies.push_back({binary[0], binary[1]});
   return {static_cast<std::uint32_t>(std::stoul(message[1])),
           std::stoi(message[2]),
           {recordings, binaries},
@@ -95,7 +96,9 @@ int serve_exports(const std::vector<std::string>& arguments) {
       send_message(kChildSocket, {text_of(*overview)});
       continue;
     }
-    const collect::ExportJob job = job_in(message);
+    std::vector<replay::HeldCopy> copies;
+    const collect::ExportJob job = job_in(message, copies);
+    symbolizer.use_copies(std::move(copies));
     if (job.cycle > overview_cycle && !accumulate) {
       overview.emplace();
       overview_cycle = job.cycle;

@@ -5,7 +5,6 @@
 #include <functional>
 
 #include "collect/export_queue.hpp"
-#include "export/recovery.hpp"
 #include "replay/symbols/symbolizer.hpp"
 #include "trace/event.hpp"
 

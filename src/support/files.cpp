@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -42,9 +43,12 @@ void remove_if_abandoned(const fs::path& hidden) {
   if (file && ::flock(file.get(), LOCK_EX | LOCK_NB) == 0) ::unlink(hidden.c_str());
 }
 
-// The name follows from `path`, so the next attempt at the same file clears away what a kill left.
+// The name follows from `path`, so the next attempt at the same file clears away what a kill left. It also
+// follows from the host, because another host's lock may not show here.
 Descriptor create_hidden(const fs::path& path, fs::path& hidden) {
-  const std::size_t hash = std::hash<std::string>{}(path.filename());
+  utsname host{};
+  ::uname(&host);
+  const std::size_t hash = std::hash<std::string>{}(path.filename().string() + '/' + host.nodename);
   for (int writer = 1;; ++writer) {
     hidden = path.parent_path() / fmt::format(".kerntap-{:016x}-{}.partial", hash, writer);
     remove_if_abandoned(hidden);
@@ -61,6 +65,10 @@ Descriptor create_hidden(const fs::path& path, fs::path& hidden) {
   }
 }
 
+bool means_no_links(int cause) {
+  return cause == EPERM || cause == ENOSYS || cause == EOPNOTSUPP || cause == EMLINK || cause == EXDEV;
+}
+
 bool write_all(int fd, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t written = TEMP_FAILURE_RETRY(::write(fd, bytes.data(), bytes.size()));
@@ -68,6 +76,18 @@ bool write_all(int fd, std::string_view bytes) {
     bytes.remove_prefix(written);
   }
   return true;
+}
+
+Descriptor copy_to_hidden(const Descriptor& nameless, const fs::path& path, fs::path& hidden) {
+  Descriptor copy = create_hidden(path, hidden);
+  std::string piece(std::size_t{1} << 20, '\0');
+  for (off_t offset = 0;;) {
+    const ssize_t count = TEMP_FAILURE_RETRY(::pread(nameless.get(), piece.data(), piece.size(), offset));
+    if (count == 0) return copy;
+    if (count < 0 || !write_all(copy.get(), std::string_view(piece).substr(0, count)))
+      throw cannot_write(path);
+    offset += count;
+  }
 }
 
 }  // namespace
@@ -101,15 +121,30 @@ void PendingFile::publish(const fs::path& path) {
   if (!hidden_.empty() &&
       ::renameat2(AT_FDCWD, hidden_.c_str(), AT_FDCWD, path.c_str(), RENAME_NOREPLACE) == 0)
     return hidden_.clear();
-  if (!link_as(path)) throw cannot_write(path);
+  if (link_as(path)) return;
+  if (!means_no_links(errno)) throw cannot_write(path);
+  // With neither, looking first is the best that can be done.
+  if (hidden_.empty()) {
+    file_ = copy_to_hidden(file_, path_, hidden_);
+    flush();
+  }
+  if (struct stat found{}; ::lstat(path.c_str(), &found) == 0) throw cannot_write(path, EEXIST);
+  if (::rename(hidden_.c_str(), path.c_str()) != 0) throw cannot_write(path);
+  hidden_.clear();
 }
 
 void PendingFile::replace() {
   flush();
   if (hidden_.empty()) {
     const fs::path name = random_name(path_.parent_path());
-    if (!link_as(name)) throw cannot_write(path_);
-    hidden_ = name;
+    if (link_as(name)) {
+      hidden_ = name;
+    } else if (means_no_links(errno)) {
+      file_ = copy_to_hidden(file_, path_, hidden_);
+      flush();
+    } else {
+      throw cannot_write(path_);
+    }
   }
   if (::rename(hidden_.c_str(), path_.c_str()) != 0) throw cannot_write(path_);
   hidden_.clear();

@@ -13,6 +13,7 @@ unit_sources += files('options_test.cpp')
 unit_sources += files('symbols_test.cpp', '../../launcher/locate.cpp')
 unit_sources += files('replay_test.cpp', 'transport_test.cpp') + transport_sources
 unit_dependencies += [collect, replay]
+unit_sources += files('clock_test.cpp')
 unit_sources += files('gpu_test.cpp')
 unit_sources += files('event_test.cpp')
 unit_sources += files('analysis_test.cpp')

@@ -173,7 +173,8 @@ TEST_CASE("a Kineto file reads the same however it was saved", "[options]") {
            "ACTIVITIES_LOG_FILE=/tmp/job.json\nACTIVITIES_DURATION_MSECS=5\nACTIVITIES_DURATION_SECS=2\n"
            "PROFILE_REPORT_INPUT_SHAPES=true\nPROFILE_WITH_STACK=false\nREQUEST_TRACE_ID=7\nPROFILE_START_"
            "TIME=0\n"
-           "ACTIVITIES_ITERATIONS=0\nPROFILE_WITH_FLOPS=false",
+           "ACTIVITIES_ITERATIONS=0\nPROFILE_WITH_FLOPS=false\nPROFILE_START_ITERATION=-1\nPROFILE_START_"
+           "ITERATION_ROUNDUP=-1",
            "\xEF\xBB\xBF activities_log_file = \"/tmp/job.pt.trace.json\"\r\n\r\n# note\r\n"
            "Activities_Duration_Msecs\t=\t2000 # ms\r\nshapes=Y\r\nKERNTAP_STACKS=None\r\ntrace-id=7\r\n",
        }) {

@@ -2,7 +2,9 @@
 
 #include <cxxabi.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <map>
 #include <unordered_map>
 
@@ -12,6 +14,9 @@
 
 namespace kerntap::replay {
 namespace {
+
+// Stacks of a PyTorch program pass through a few dozen. A JIT makes new ones without end.
+constexpr std::size_t kMostModules = 64;
 
 // A symbol's name without its version, or the mark of a copy that the optimiser made.
 std::string_view plain_name(std::string_view name) {
@@ -57,10 +62,24 @@ class SymbolTable {
   RangeIndex<GElf_Word> index_;
 };
 
+std::unique_ptr<ElfFile> open_as_it_ran(const Module& module, const std::vector<HeldCopy>& copies) {
+  std::vector<std::string> paths{module.path};
+  const auto held = std::ranges::find(copies, module.path, &HeldCopy::path);
+  std::error_code unknown;
+  // With no build id to tell, only the executable is sure to be the held file: a library may be loaded anew.
+  if (held != copies.end() && !std::filesystem::equivalent(module.path, held->copy, unknown) &&
+      (!module.build_id.empty() || held == copies.begin()))
+    paths.insert(paths.begin(), held->copy);
+  for (const std::string& path : paths) {
+    auto file = ElfFile::open(path);
+    if (file && (module.build_id.empty() || file->build_id() == module.build_id)) return file;
+  }
+  return nullptr;
+}
+
 class ModuleSymbols {
  public:
-  ModuleSymbols(const Module& module, const std::string& debug_root) : file_(ElfFile::open(module.path)) {
-    if (file_ && !module.build_id.empty() && file_->build_id() != module.build_id) file_.reset();
+  ModuleSymbols(std::unique_ptr<ElfFile> file, const std::string& debug_root) : file_(std::move(file)) {
     if (!file_) return;
     debug_info_ = DebugInfo::open(*file_);
     if (!debug_info_) debug_file_ = file_->open_debug_file(debug_root);
@@ -103,17 +122,32 @@ class ModuleSymbols {
 
 struct Symbolizer::State {
   std::string debug_root;
-  std::map<std::pair<std::string, std::string>, ModuleSymbols> modules;  // by path and build id
+  struct Known {
+    std::unique_ptr<ModuleSymbols> symbols;
+    std::uint64_t last_use = 0;
+  };
+  std::map<std::pair<std::string, std::string>, Known> modules{};  // by path and build id
+  std::vector<HeldCopy> copies{};
+  std::uint64_t uses = 0;
 };
 
-Symbolizer::Symbolizer(std::string debug_root) : state_(new State{std::move(debug_root), {}}) {}
+Symbolizer::Symbolizer(std::string debug_root) : state_(new State{std::move(debug_root)}) {}
 
 Symbolizer::~Symbolizer() = default;
 
+void Symbolizer::use_copies(std::vector<HeldCopy> copies) { state_->copies = std::move(copies); }
+
 std::span<const Symbol> Symbolizer::resolve(const Module& module, std::uint64_t address) {
-  auto& symbols =
-      state_->modules.try_emplace({module.path, module.build_id}, module, state_->debug_root).first->second;
-  return symbols.resolve(address);
+  auto& modules = state_->modules;
+  State::Known& known = modules[{module.path, module.build_id}];
+  known.last_use = ++state_->uses;
+  if (modules.size() > kMostModules)
+    modules.erase(
+        std::ranges::min_element(modules, {}, [](const auto& entry) { return entry.second.last_use; }));
+  if (!known.symbols)
+    known.symbols =
+        std::make_unique<ModuleSymbols>(open_as_it_ran(module, state_->copies), state_->debug_root);
+  return known.symbols->resolve(address);
 }
 
 std::string demangle(std::string_view name) {

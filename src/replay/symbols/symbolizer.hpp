@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace kerntap::replay {
 
@@ -16,6 +17,12 @@ struct Module {
   std::string build_id;  // raw bytes; may be empty
 };
 
+// A file that was kept open, in case it is replaced on disk.
+struct HeldCopy {
+  std::string path;  // as a Module has it
+  std::string copy;  // by which it can still be opened
+};
+
 struct Symbol {
   std::string function;  // demangled; empty if unknown
   std::string file;      // empty if unknown
@@ -23,16 +30,20 @@ struct Symbol {
   bool is_transparent = false;  // inlined and marked `artificial`: its work belongs to its caller's line
 };
 
-// Keeps what it has read, so later cycles reuse it. Holds no descriptor and never uses the network.
-// For one thread at a time.
+// Keeps the modules that it has used last, so later cycles reuse them. Holds no descriptor and never uses the
+// network. For one thread at a time.
 class Symbolizer {
  public:
   // `debug_root` is where separate debug files are installed.
   explicit Symbolizer(std::string debug_root = kSystemDebugRoot);
   ~Symbolizer();
 
+  // Replaces the earlier ones. The first is the executable.
+  void use_copies(std::vector<HeldCopy> copies);
+
   // The frames at `address` (an ELF virtual address inside the call instruction), innermost inlined one
-  // first. Empty when nothing is known, or when the file on disk is no longer the one that ran.
+  // first. Empty when nothing is known, or when the file on disk is no longer the one that ran. Valid until
+  // the next call.
   std::span<const Symbol> resolve(const Module& module, std::uint64_t address);
 
  private:
