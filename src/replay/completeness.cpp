@@ -55,6 +55,7 @@ trace::TraceInfo describe_process(const RecordedCycle& cycle, bool is_all_cycles
 
 void Completeness::add(const RecordedCycle& cycle, bool records_were_whole) {
   dropped_ += cycle.status.dropped;
+  cycles_lost_ += cycle.status.cycles_lost;
   losses_ |= cycle.status.losses | (records_were_whole ? 0U : wire::kDamaged);
   if (std::string shortfall = shortfall_of(cycle.status); !shortfall.empty())
     shortfalls_.insert(std::move(shortfall));
@@ -65,6 +66,10 @@ std::vector<std::string> Completeness::conclude(const RecordedCycle& last, const
                                                 trace::TraceInfo& info) {
   const Irregularities& irregularities = trace.irregularities;
   if (dropped_ != 0) shortfalls_.insert(fmt::format("{} dropped", counted(dropped_, "event")));
+  if (cycles_lost_ != 0)
+    shortfalls_.insert(fmt::format("{} could not be recorded at all", counted(cycles_lost_, "cycle")));
+  if ((losses_ & wire::kWindowFull) != 0)
+    shortfalls_.insert("the window's oldest events had to go, to stay within --max-size or the disk");
   if ((losses_ & wire::kGpuDropsUnknown) != 0)
     shortfalls_.insert("CUPTI may have dropped records, and would not say how many");
   if ((losses_ & wire::kGpuRecordsLate) != 0) shortfalls_.insert("some GPU work had not finished");
@@ -89,6 +94,7 @@ std::vector<std::string> Completeness::conclude(const RecordedCycle& last, const
     if (applies) info.details.push_back({key, std::move(json)});
   };
   detail(!info.complete, "incomplete_because", json_list(shortfalls_, json_string));
+  detail(cycles_lost_ != 0, "cycles_lost", std::to_string(cycles_lost_));
   detail((losses_ & wire::kGpuDropsUnknown) != 0, "dropped_unknown", "true");
   detail(irregularities.unfinished_launches != 0, "unfinished_launches",
          std::to_string(irregularities.unfinished_launches));

@@ -21,6 +21,7 @@ class Completeness {
  private:
   std::set<std::string> shortfalls_;
   std::uint64_t dropped_ = 0;
+  std::uint64_t cycles_lost_ = 0;
   std::uint32_t losses_ = 0;
 };
 
