@@ -74,10 +74,14 @@ Collector watch(const fs::path& lock, const LockReading& first, std::int64_t pat
 std::map<fs::path, Collector> watch_collectors(const fs::path& folder) {
   std::map<fs::path, LockReading> first;
   for (const auto& [process, left] : list_recordings(folder)) first[collect::lock_of(folder, process)];
+  // A collector that a child started in place of a dead one may be about to write, too.
+  const bool has_recordings = !first.empty();
   for (const fs::path& file : files_in(folder)) {
     if (!is_sessions(file, collect::kLockSuffix)) continue;
     const LockReading reading = collect::read_lock(file);
-    if (first.contains(file) || reading.has_losses || reading.has_ended) first[file] = reading;
+    if (first.contains(file) || reading.has_losses || reading.has_ended ||
+        (has_recordings && reading.is_held))
+      first[file] = reading;
   }
   const std::int64_t patience_ends_ns = wire::clock_ns() + kPatienceNs;
   std::map<fs::path, Collector> collectors;

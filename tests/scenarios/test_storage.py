@@ -101,7 +101,10 @@ def test_traces_and_dumps_need_no_links(out, ways):
     ]
     assert list(out.rglob(".*")) == []
     copy = out.with_name("copy.pftrace")
-    converts = [kerntap("convert", traces[0].path, "-o", copy, env=disk(out, ways)) for _ in range(2)]
+    converts = [
+        kerntap("convert", traces[0].path, "--format=perfetto", "-o", copy, env=disk(out, ways))
+        for _ in range(2)
+    ]
     assert [done.returncode for done in converts] == [0, 2], "a second file must not replace the first"
 
 
@@ -146,7 +149,7 @@ def test_recordings_on_a_local_disk_are_found_from_the_output(out, tmp_path):
     local.rename(tmp_path / "out of reach")
     assert f"keeps its recordings in {local}/" in report(out)[1]
     (tmp_path / "out of reach").rename(local)
-    report(out)
+    assert kerntap("report", "--merge-runs", out).returncode == 0
     assert ranges_in(traces_in(out)) == 12
     assert ([path.name for path in out.iterdir()], list(local.iterdir())) == (["cycle-0001"], [])
 
