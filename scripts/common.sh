@@ -7,6 +7,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/kerntap
 build=${TEST_BUILD_DIR:-build}
 export PATH=$cache/tools/bin:$PATH
+# Packages are installed uncompiled, and compiling PyTorch anew takes 15 s in every test.
+unset PYTHONDONTWRITEBYTECODE
 
 say() { printf '==> %s\n' "$*" >&2; }
 

@@ -6,15 +6,21 @@ auditwheel would put a Python script in place of the executable, and so add Pyth
 Usage: stage.py FOLDER EXECUTABLE MAN_PAGE COMPLETION LIBRARY...
 """
 
+import json
+import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-# glibc and GCC's runtime come from the machine, as they do for every manylinux wheel.
-FROM_THE_MACHINE = re.compile(r"(ld-linux|lib(c|dl|m|pthread|rt|gcc_s|stdc\+\+)\.so)")
-HEADER_LIBRARIES = ("/usr/include/protozero/pbf_writer.hpp", "/usr/include/rapidjson/reader.h")
+# The conda environment that scripts/wheel builds in, if any.
+PREFIX = os.environ.get("WHEEL_LIBRARY_PREFIX")
+# glibc comes from the machine. So does GCC's runtime, unless it is conda's, which old systems lack.
+FROM_THE_MACHINE = re.compile(
+    r"ld-linux|lib(c|dl|m|pthread|rt)\.so" + ("" if PREFIX else r"|lib(gcc_s|stdc\+\+)\.so")
+)
+HEADER_LIBRARIES = ("/usr/include/protozero/pbf_writer.hpp", f"{PREFIX or '/usr'}/include/rapidjson/reader.h")
 
 
 def output_of(*command: str | Path) -> str:
@@ -45,13 +51,25 @@ def relink(binary: Path, run_path: str) -> None:
     ]
     for name in names:
         output_of("patchelf", "--replace-needed", name, private_name(name), binary)
-    if names:
-        output_of("patchelf", "--set-rpath", run_path, binary)
+    output_of("patchelf", *(["--set-rpath", run_path] if names else ["--remove-rpath"]), binary)
+
+
+def conda_licences_of(prefix: Path, file: Path) -> dict[str, Path]:
+    packages = (json.loads(record.read_text()) for record in prefix.glob("conda-meta/*.json"))
+    return {
+        f"{package['name']}-{licence.name}": licence
+        for package in packages
+        if str(file.relative_to(prefix)) in package["files"]
+        for licence in Path(package["extracted_package_dir"], "info", "licenses").rglob("*")
+        if licence.is_file()
+    }
 
 
 def licences_of(file: Path) -> dict[str, Path]:
-    """The licence files of the Debian or RPM package that `file` came from, by the names to give them."""
+    """The licences of the conda, Debian or RPM package that `file` came from, by the names to give them."""
     real = file.resolve()
+    if PREFIX and real.is_relative_to(PREFIX):
+        return conda_licences_of(Path(PREFIX), real)
     if shutil.which("dpkg"):
         # dpkg may know a file in /usr/lib by its older place in /lib.
         package = output_of("dpkg", "--search", "*" + str(real).removeprefix("/usr")).partition(":")[0]
@@ -64,7 +82,9 @@ def licences_of(file: Path) -> dict[str, Path]:
 
 def add_licences(file: Path, folder: Path) -> None:
     try:
-        for name, licence in licences_of(file).items():
+        if not (licences := licences_of(file)):
+            raise FileNotFoundError(file)
+        for name, licence in licences.items():
             copy(licence, folder / name)
     except (OSError, subprocess.CalledProcessError):
         print(f"No licence was found for {file}: add it before passing this wheel on.", file=sys.stderr)

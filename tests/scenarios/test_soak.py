@@ -1,0 +1,125 @@
+"""A server under a flight recorder, with faults at random. `scripts/soak` runs it for half an hour."""
+
+import contextlib
+import os
+import random
+import shutil
+import signal
+import statistics
+import subprocess
+import time
+from collections import Counter, defaultdict
+
+from harness import KERNTAP, PROGRAMS, SIMGPU, Trace, environment, kerntap
+from procfs import children_of, descriptor_count, resident_kib
+from puppetry import MANNERS, is_collector
+from pytorch import PYTHON
+
+SECONDS = float(os.environ.get("SOAK_SECONDS", "12"))
+SEED = int(os.environ.get("SOAK_SEED", "1"))
+# How far the last tenth may lie above the first. A short run is still filling its tables.
+ALLOWED = {"MiB": 8 if SECONDS >= 600 else 32, "descriptors": 4}
+
+
+class Soak:
+    def __init__(self, out, launcher, server):
+        self.out, self.launcher, self.server = out, launcher, server
+        (self.collector,) = filter(is_collector, children_of(launcher))
+        self.levels = defaultdict(list)
+        self.tally = Counter()
+
+    def measure(self):
+        processes = {"server": self.server, "launcher": self.launcher, "collector": self.collector}
+        processes |= zip(["exporter"], children_of(self.collector), strict=False)
+        with contextlib.suppress(OSError, KeyError):  # a file or an exporter may go at any moment
+            size = sum(path.stat().st_size for path in self.out.glob("recordings/*"))
+            self.levels["disk", "MiB"].append(size / 2**20)
+            for name, pid in processes.items():
+                self.levels[name, "MiB"].append(resident_kib(pid) / 1024)
+                self.levels[name, "descriptors"].append(descriptor_count(pid))
+
+    def dump(self):
+        done = kerntap("trigger", self.server, "--dump", "-q")
+        assert done.returncode == 0, done.stderr
+        traces = [Trace(path) for path in done.stdout.splitlines()]
+        (trace,) = (trace for trace in traces if trace.info["pid"] == self.server)
+        self.account(trace)
+        for folder in self.out.glob("cycle-*"):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def account(self, trace):
+        """Requests are numbered and all alike, so what happened between a dump's first and last is known."""
+        ranges = [span for span in trace.of("user_annotation") if span["name"].startswith("request ")]
+        requests = {int(span["name"].split()[1]): span["tid"] for span in ranges}
+        happened = max(requests) - min(requests) + 1 if requests else 0
+        self.tally.update(dumps=1, happened=happened, written=len(requests), dropped=trace.info["dropped"])
+        assert len(requests) == len(ranges), "a request was written twice"
+        assert happened - len(requests) <= trace.info["dropped"], "requests are missing, and not counted"
+        if trace.info["dropped"] != 0:
+            assert not trace.info["complete"]
+            return
+        threads = {call["args"].get("correlation"): call["tid"] for call in trace.of("cuda_runtime")}
+        kernels = Counter(threads.get(kernel["args"]["correlation"]) for kernel in trace.of("kernel"))
+        inner = [requests[number] for number in sorted(requests)[1:-1]]
+        if trace.info["complete"]:
+            assert {kernels[tid] for tid in inner} <= {4}, "a request lacks kernels"
+        replayed = [kernel for kernel in trace.of("kernel") if "graph id" in kernel["args"]]
+        assert all("graph operator" in kernel["args"] for kernel in replayed), "a graph has lost its lines"
+
+    def stop_collector(self):
+        os.kill(self.collector, signal.SIGSTOP)
+        time.sleep(1.5)
+        os.kill(self.collector, signal.SIGCONT)
+
+    def kill_exporter(self):
+        for exporter in children_of(self.collector):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(exporter, signal.SIGKILL)
+
+    def clear_folder(self):
+        for path in self.out.iterdir():
+            shutil.rmtree(path, ignore_errors=True)
+
+    def abandon_trigger(self):
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            kerntap("trigger", self.server, "--dump", timeout=0.02)
+
+    def first_and_last_tenth(self):
+        """Medians, since a sample may fall into an export."""
+        for key, samples in self.levels.items():
+            tenth = max(len(samples) // 10, 1)
+            yield key, statistics.median(samples[:tenth]), statistics.median(samples[-tenth:])
+
+
+def test_a_server_stays_level_and_accounts_for_every_request(tmp_path, out):
+    program = [PYTHON, PROGRAMS / "soak_server.py", MANNERS / "libchurn_small.so", tmp_path]
+    command = [
+        str(word) for word in (SIMGPU / "run", KERNTAP, "-q", "-o", out, "--keep-last", "2s", *program)
+    ]
+    log = tmp_path / "log"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log.open("w"), "text": True}
+    with subprocess.Popen(command, env=environment(), start_new_session=True, **pipes) as launcher:
+        try:
+            soak = Soak(out, launcher.pid, int(launcher.stdout.readline() or 0))
+            faults = [soak.stop_collector, soak.kill_exporter, soak.clear_folder, soak.abandon_trigger]
+            chance, began = random.Random(SEED), time.monotonic()
+            time.sleep(3)  # until the window has left the imports behind
+            while time.monotonic() - began < SECONDS:
+                soak.dump()
+                soak.measure()
+                if chance.random() < 0.3:
+                    (fault := chance.choice(faults))()
+                    soak.tally[fault.__name__] += 1
+                time.sleep(chance.uniform(0, min(SECONDS / 10, 6)))
+            served = int(launcher.communicate(timeout=120)[0])
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(launcher.pid, signal.SIGKILL)
+    assert launcher.returncode == 0, log.read_text()[-2000:]
+    assert soak.tally["written"] > 0
+
+    print(f"{served} requests served; {dict(soak.tally)}")
+    levels = list(soak.first_and_last_tenth())
+    for (name, unit), first, last in levels:
+        print(f"{name:10}{first:8.1f} then {last:8.1f} {unit}")
+    assert [key for key, first, last in levels if last - first > ALLOWED[key[1]]] == []
