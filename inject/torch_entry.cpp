@@ -1,5 +1,6 @@
 // The functions of PyTorch that the shim stands in front of, under their mangled names.
 #include "interpose/sources/torch/attachment.hpp"
+#include "interpose/sources/torch/backward_passes.hpp"
 #include "interpose/sources/torch/gloo.hpp"
 #include "interpose/sources/torch/memory.hpp"
 #include "interpose/sources/torch/original.hpp"
@@ -46,6 +47,15 @@ void _ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE(std::int64_t bytes, std
   KERNTAP_ORIGINAL(_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE, "libc10.so");
   torch::on_out_of_memory(bytes, allocated, reserved, device);
   if (original != nullptr) original(bytes, allocated, reserved, device);
+}
+
+// torch::autograd::Engine::compute_dependencies, with which every backward pass begins
+KERNTAP_MEMBER void _ZN5torch8autograd6Engine20compute_dependenciesEPNS0_4NodeERNS0_9GraphTaskEm(
+    void* engine, void* root, void* task, std::uint64_t lowest_order) {
+  KERNTAP_ORIGINAL(_ZN5torch8autograd6Engine20compute_dependenciesEPNS0_4NodeERNS0_9GraphTaskEm,
+                   "libtorch_cpu.so");
+  torch::on_backward_pass(task);
+  if (original != nullptr) original(engine, root, task, lowest_order);
 }
 
 // c10d::ProcessGroupGloo::runLoop

@@ -31,6 +31,7 @@ interpose_sources = transport_sources + files(
   'sources/python/python_stack.cpp',
   'sources/python/saved_stacks.cpp',
   'sources/torch/attachment.cpp',
+  'sources/torch/backward_passes.cpp',
   'sources/torch/captured_operators.cpp',
   'sources/torch/collective_metadata.cpp',
   'sources/torch/compiled_regions.cpp',

@@ -40,6 +40,7 @@ def test_the_shim_needs_libc_alone_and_exports_only_its_hooks():
         "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE",
         "_ZN4c10d16ProcessGroupGloo7enqueueEN3c1013intrusive_ptrINS0_9AsyncWorkENS1_6detail34intrusive_target_default_null_typeIS3_EEEE",
         "_ZN4c10d16ProcessGroupGloo7runLoopEi",
+        "_ZN5torch8autograd6Engine20compute_dependenciesEPNS0_4NodeERNS0_9GraphTaskEm",
         "_ZN4c10d16ProcessGroupGloo9AsyncWork7executeERKN3c1013intrusive_ptrIS1_NS2_6detail34intrusive_target_default_null_typeIS1_EEEE",
         "dlclose",
         "kill",

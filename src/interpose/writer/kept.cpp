@@ -132,6 +132,22 @@ Kept Kept::of(wire::Definition what, wire::Bytes bytes) {
 
 wire::Id Kept::define_in(Stream& stream) const { return define(stream, entry_); }
 
+std::size_t Kept::python_frames_in(Definer definer, std::span<wire::PythonFrame> room) const {
+  const std::size_t count = std::min(room.size(), entry_->size / sizeof(wire::PythonFrame));
+  const std::span bytes(reinterpret_cast<char*>(room.data()), count * sizeof(wire::PythonFrame));
+  std::copy_n(entry_->bytes().begin(), bytes.size(), bytes.begin());
+  auto part = entry_->parts().begin();
+  change_ids(entry_->what, bytes, [&](wire::Id) -> wire::Id {
+    Entry* text = *part++;
+    if (text == nullptr) return 0;
+    const wire::Id known = definer.find(text->what, text->hash);
+    return known != 0 ? known : definer.define(text->what, text->hash, text->bytes());
+  });
+  return count;
+}
+
+std::uint64_t Kept::hash() const { return entry_->hash; }
+
 Keeper::~Keeper() {
   for (Entry* entry : std::span(held_, count_)) release(entry);
   std::free(static_cast<void*>(held_));

@@ -9,6 +9,7 @@
 #include <array>
 #include <utility>
 
+#include "interpose/writer/definer.hpp"
 #include "interpose/writer/stream.hpp"
 
 namespace kerntap::interpose {
@@ -33,6 +34,10 @@ class Kept {
   explicit operator bool() const { return entry_ != nullptr; }
   // 0 if this is empty.
   wire::Id define_in(Stream& stream) const;
+
+  // For making a Python stack the outer part of another. Returns how many of its frames found room.
+  [[nodiscard]] std::size_t python_frames_in(Definer definer, std::span<wire::PythonFrame> room) const;
+  [[nodiscard]] std::uint64_t hash() const;
 
  private:
   friend class Keeper;

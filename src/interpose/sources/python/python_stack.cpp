@@ -2,12 +2,22 @@
 
 #include <climits>
 
+#include "interpose/host/manners.hpp"
 #include "interpose/sources/python/interpreter.hpp"
 #include "interpose/sources/python/walk.hpp"
 #include "interpose/writer/definer.hpp"
 
 namespace kerntap::interpose::python {
 namespace {
+
+struct Inheritance : OnHeap {
+  Kept caller;
+  std::uint64_t generation = 0;
+};
+thread_local Inheritance* inheritance __attribute__((tls_model("initial-exec"))) = nullptr;
+constinit std::atomic<std::uint64_t> inheritance_generation{0};
+
+const Kept* inherited() { return has_inheritance() && inheritance->caller ? &inheritance->caller : nullptr; }
 
 // For a str that a remembered code object owns.
 wire::Id text_of(Definer definer, const Object* text) {
@@ -18,7 +28,7 @@ wire::Id text_of(Definer definer, const Object* text) {
   return definer.define(wire::Definition::Text, key, encode(text, buffer));
 }
 
-[[gnu::noinline]] wire::Id define_stack(Definer definer, Frame top, std::uint64_t hash) {
+[[gnu::noinline]] wire::Id define_stack(Definer definer, Frame top, const Kept* caller, std::uint64_t hash) {
   std::array<wire::PythonFrame, wire::kMaxStackDepth> frames;
   std::size_t depth = 0;
   const bool is_sound = for_each_shown_frame(top, [&](Frame frame) {
@@ -26,6 +36,7 @@ wire::Id text_of(Definer definer, const Object* text) {
                        static_cast<std::uint32_t>(frame.line()), frame.is_entry()};
   });
   if (!is_sound) return 0;
+  if (caller != nullptr) depth += caller->python_frames_in(definer, std::span(frames).subspan(depth));
   return definer.define(wire::Definition::PythonStack, hash,
                         {reinterpret_cast<const char*>(frames.data()), depth * sizeof frames[0]});
 }
@@ -33,14 +44,16 @@ wire::Id text_of(Definer definer, const Object* text) {
 wire::Id capture(Recorder& recorder, const void* call) {
   if (!frames_are_readable()) return 0;
   const Frame top = Frame::top();
-  if (!top) return 0;
-  std::uint64_t hash = held_stack.hash;
-  if (top.address() != held_stack.top_frame) {
+  const Kept* caller = inherited();
+  if (!top && caller == nullptr) return 0;
+  std::uint64_t hash = top ? held_stack.hash : 0;
+  if (top && top.address() != held_stack.top_frame) {
     hash = hash_frames(top);
     if (call != nullptr) held_stack = {call, top.address(), hash};
   }
+  if (caller != nullptr) hash = mix(hash, caller->hash());
   const wire::Id id = recorder->find(wire::Definition::PythonStack, hash);
-  return id != 0 ? id : define_stack(recorder.thread().stream, top, hash);
+  return id != 0 ? id : define_stack(recorder.thread().stream, top, caller, hash);
 }
 
 [[gnu::noinline]] wire::Id capture_unheld(Recorder& recorder) { return capture(recorder, nullptr); }
@@ -51,6 +64,25 @@ wire::Id capture(Recorder& recorder, const void* call) {
 wire::Id capture_stack(Recorder& recorder) { return frames_are_readable() ? capture_unheld(recorder) : 0; }
 wire::Id hold_stack(Recorder& recorder, const void* call) { return capture(recorder, call); }
 
+void inherit_stack(Kept caller) {
+  if (inheritance == nullptr) {
+    const SystemCallGuard system_calls;
+    inheritance = new Inheritance;
+  }
+  if (inheritance != nullptr) *inheritance = {{}, std::move(caller), inheritance_generation};
+}
+
+void end_inheritances() { ++inheritance_generation; }
+
+void forget_inheritance() { delete std::exchange(inheritance, nullptr); }
+
+bool has_inheritance() {
+  return inheritance != nullptr &&
+         inheritance->generation == inheritance_generation.load(std::memory_order_relaxed);
+}
+
+Kept inherited_stack() { return has_inheritance() ? inheritance->caller : Kept(); }
+
 Kept keep_stack() {
   // The interpreter's exit waits for the threads that are marked as reading their frames.
   ThreadState* thread = thread_state();
@@ -58,10 +90,12 @@ Kept keep_stack() {
   const bool was_busy = std::atomic_ref(thread->stream.busy).exchange(true);
   Keeper keeper;
   wire::Id id = 0;
-  if (frames_are_readable() && Frame::top()) {
-    const std::uint64_t hash = hash_frames(Frame::top());
+  const Kept* caller = inherited();
+  if (frames_are_readable() && (Frame::top() || caller != nullptr)) {
+    std::uint64_t hash = Frame::top() ? hash_frames(Frame::top()) : 0;
+    if (caller != nullptr) hash = mix(hash, caller->hash());
     id = keeper.find(wire::Definition::PythonStack, hash);
-    if (id == 0) id = define_stack(keeper, Frame::top(), hash);
+    if (id == 0) id = define_stack(keeper, Frame::top(), caller, hash);
   }
   thread->stream.busy = was_busy;
   return keeper.keep(id);

@@ -15,6 +15,14 @@ wire::Id hold_stack(Recorder& recorder, const void* call);
 // The same, for later segments and other threads. It needs no open cycle.
 Kept keep_stack();
 
+// For a thread that works on another's behalf: from now on, its stacks continue outwards with `caller`, which
+// may be empty. That lasts until its next inheritance, or until all threads' are ended.
+void inherit_stack(Kept caller);
+void end_inheritances();
+void forget_inheritance();  // before such a thread ends
+bool has_inheritance();
+Kept inherited_stack();
+
 struct HeldStack {
   const void* call;
   const void* top_frame;

@@ -35,10 +35,10 @@ void forget_stack(const void* work) {
   if (claim_of(work).work == work) claim_of(work) = {};
 }
 
-wire::Id recall_stack(Recorder& recorder, const void* work) {
+Kept recall_stack(const void* work) {
   const std::lock_guard lock(saved->mutex);
   const Claim& claim = claim_of(work);
-  return claim.work == work ? claim.stack.define_in(recorder.thread().stream) : wire::Id{};
+  return claim.work == work ? claim.stack : Kept();
 }
 
 void abandon_saved_stacks() { saved.abandon(); }

@@ -1,7 +1,7 @@
 // Carries a Python stack from the thread that asks for some work to the thread that does it.
 #pragma once
 
-#include "interpose/writer/recorder.hpp"
+#include "interpose/writer/kept.hpp"
 
 namespace kerntap::interpose::python {
 
@@ -9,8 +9,8 @@ namespace kerntap::interpose::python {
 void save_stack(const void* work);
 // For new work without a stack, whose address may have been another's.
 void forget_stack(const void* work);
-// 0 if nothing was saved, or if later work has taken its place.
-wire::Id recall_stack(Recorder& recorder, const void* work);
+// Empty if nothing was saved, or if later work has taken its place.
+Kept recall_stack(const void* work);
 
 // In a forked child.
 void abandon_saved_stacks();

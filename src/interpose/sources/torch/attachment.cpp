@@ -7,6 +7,8 @@
 #include "interpose/core/session.hpp"
 #include "interpose/host/manners.hpp"
 #include "interpose/sources/python/interpreter.hpp"
+#include "interpose/sources/python/python_stack.hpp"
+#include "interpose/sources/torch/backward_passes.hpp"
 #include "interpose/sources/torch/captured_operators.hpp"
 #include "interpose/sources/torch/collective_metadata.hpp"
 #include "interpose/sources/torch/memory.hpp"
@@ -72,6 +74,7 @@ void TorchSource::attach() {
     if (found == Found::Nothing) library_is_claimed = false;
     if (found != Found::Usable) return;
     load_collectives();
+    load_backward_passes();
     guard_cpu_allocator_against_forks();
     // The probe has built that list, so this handler runs before its destructor.
     std::atexit(before_exit);
@@ -84,6 +87,7 @@ void TorchSource::update(const Needs& needs) {
   if (!library_is_usable) return;
   count_optimizer_steps(needs.optimizer_steps);
   record_memory(needs.recording && needs.content.memory);
+  python::end_inheritances();  // with no callback, a worker would not notice its next pass
   callbacks.updating = true;
   if (!callbacks.exiting) {
     callbacks.operators.set(needs.recording ? operator_callback(needs.content) : Callback());
@@ -100,6 +104,7 @@ void TorchSource::after_fork() {
   callbacks.updating = false;
   forked = library_is_usable.load();
   abandon_captured_operators();
+  abandon_backward_passes();
 }
 
 void on_import() {

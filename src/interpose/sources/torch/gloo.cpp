@@ -4,6 +4,7 @@
 
 #include "interpose/core/session.hpp"
 #include "interpose/host/manners.hpp"
+#include "interpose/sources/python/python_stack.hpp"
 #include "interpose/sources/python/saved_stacks.hpp"
 #include "interpose/sources/torch/collective_metadata.hpp"
 
@@ -15,7 +16,6 @@ constexpr int kBackendRank = 16;
 constexpr int kBackendSize = 20;
 constexpr int kBackendName = 32;
 thread_local const char* gloo_backend __attribute__((tls_model("initial-exec"))) = nullptr;
-thread_local const void* gloo_work __attribute__((tls_model("initial-exec"))) = nullptr;
 
 // The default group is made first. Its backend lives for as long as its workers run.
 constinit std::mutex first_backend_mutex;
@@ -74,6 +74,7 @@ void become_gloo_worker(const void* backend) {
 }
 
 void retire_gloo_worker() {
+  python::forget_inheritance();
   // Not for ever: the lock may have been held at a fork.
   if (!wait_for(wire::kSecond, [] { return first_backend_mutex.try_lock(); })) return;
   const std::lock_guard lock(first_backend_mutex, std::adopt_lock);
@@ -89,11 +90,7 @@ void on_gloo_work_queued(const void* work) {
   }
 }
 
-void on_gloo_work_taken(const void* work) { gloo_work = work; }
-
-wire::Id stack_of_gloo_work(Recorder& recorder) {
-  return gloo_work != nullptr ? python::recall_stack(recorder, gloo_work) : wire::Id{};
-}
+void on_gloo_work_taken(const void* work) { python::inherit_stack(python::recall_stack(work)); }
 
 void describe_gloo_collective(const RecordFunction& call, wire::Token token) {
   Description description;

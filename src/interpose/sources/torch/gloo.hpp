@@ -12,10 +12,8 @@ constexpr std::string_view kGlooPrefix = "gloo:";
 void become_gloo_worker(const void* backend);
 void retire_gloo_worker();
 void on_gloo_work_queued(const void* work);
+// The calling worker inherits the Python stack that queued the work.
 void on_gloo_work_taken(const void* work);
-
-// The Python stack that queued the calling worker's collective. 0 on any other thread.
-wire::Id stack_of_gloo_work(Recorder& recorder);
 
 // Call outside any Recorder.
 void describe_gloo_collective(const RecordFunction& call, wire::Token token);

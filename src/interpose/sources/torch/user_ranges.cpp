@@ -52,11 +52,7 @@ wire::Token begin_span(const RecordFunction& call, wire::Span span) {
   Recorder recorder;
   if (!recorder) return 0;
   const wire::Content& content = recorder.thread().content;
-  wire::Id stack = 0;
-  if (content.python_stacks()) {
-    stack = python::capture_stack(recorder);
-    if (stack == 0 && span == wire::Span::DetachedRange) stack = stack_of_gloo_work(recorder);
-  }
+  const wire::Id stack = content.python_stacks() ? python::capture_stack(recorder) : wire::Id{};
   return recorder.begin(span, recorder->text(call.name()),
                         content.shapes && library.inputs_known ? define_shapes(recorder, call) : 0,
                         {.python = stack}, shared_token());
