@@ -6,3 +6,4 @@ shared_module('empty_callback', 'empty_callback.cpp', include_directories: src_i
 executable('events', 'events.cpp', name_suffix: 'sim-static', cpp_args: '-DBENCH_ON_SIMULATOR',
   dependencies: [wire, simgpu_static_runtime])
 shared_module('empty_client', 'empty_client.cpp', dependencies: cuda_headers, link_with: simgpu_libcupti)
+executable('first_launch', 'first_launch.cpp', dependencies: [wire, simgpu_runtime, threads])

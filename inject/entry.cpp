@@ -58,6 +58,11 @@ int dlclose(void* handle) noexcept {
   return result;
 }
 
+#ifndef __SANITIZE_THREAD__
+// ThreadSanitizer sees the shim's calls of memcpy but not its atomics, and would report races that are none.
+const char* __tsan_default_suppressions() { return "called_from_lib:libkerntap.so\n"; }
+#endif
+
 // A pool ends its workers this way, which must not count as a crash.
 int kill(pid_t pid, int signal) noexcept {
   if (real_kill == nullptr) return static_cast<int>(syscall(SYS_kill, pid, signal));

@@ -1,5 +1,6 @@
 transport_sources = files(
   'writer/chunk_writer.cpp',
+  'writer/notes.cpp',
   'writer/stream.cpp',
 )
 
@@ -10,6 +11,7 @@ interpose_sources = transport_sources + files(
   'core/service_thread.cpp',
   'core/session.cpp',
   'host/launch_context.cpp',
+  'host/spare_memory.cpp',
   'sources/all_sources.cpp',
   'sources/cuda/cuda_calls.cpp',
   'sources/cuda/cupti/activity.cpp',
@@ -48,7 +50,9 @@ interpose_sources = transport_sources + files(
   'stacks/modules.cpp',
   'stacks/native_stack.cpp',
   'stacks/stack_memo.cpp',
+  'stacks/stack_walk.cpp',
   'stacks/unwinder.cpp',
+  'stacks/vacated_addresses.cpp',
   'writer/facts.cpp',
   'writer/kept.cpp',
   'writer/recorder.cpp',

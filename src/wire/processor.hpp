@@ -17,6 +17,7 @@ struct UnwindNames {
   int frame_pointer = 0;
   int stack_pointer = 0;
   int return_address = 0;
+  const char* getcontext = nullptr;
 };
 
 struct Registers {
@@ -37,7 +38,7 @@ inline bool counter_is_invariant() {
   return __get_cpuid(0x80000007, &eax, &ebx, &ecx, &edx) != 0 && (edx & (1U << 8)) != 0;
 }
 
-constexpr UnwindNames kUnwindNames{"_ULx86_64_", 6, 7, 16};
+constexpr UnwindNames kUnwindNames{"_ULx86_64_", 6, 7, 16, "_Ux86_64_getcontext"};
 
 inline void fill(ucontext_t& context, const Registers& registers) {
   auto& slots = context.uc_mcontext.gregs;

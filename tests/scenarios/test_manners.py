@@ -42,6 +42,7 @@ def test_the_shim_needs_libc_alone_and_exports_only_its_hooks():
         "_ZN4c10d16ProcessGroupGloo7runLoopEi",
         "_ZN5torch8autograd6Engine20compute_dependenciesEPNS0_4NodeERNS0_9GraphTaskEm",
         "_ZN4c10d16ProcessGroupGloo9AsyncWork7executeERKN3c1013intrusive_ptrIS1_NS2_6detail34intrusive_target_default_null_typeIS1_EEEE",
+        "__tsan_default_suppressions",
         "dlclose",
         "kill",
         "_exit",

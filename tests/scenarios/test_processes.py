@@ -105,12 +105,6 @@ def test_more_distinct_names_than_a_stream_has_ids(out):
     }
 
 
-def test_ranges_deeper_than_the_limit_are_counted(out):
-    trace = perform(out, "repeat=5000 [ push=deep ] repeat=5000 [ pop ] range=after").trace()
-    assert trace.counts("user_annotation") == {"deep": 4096, "after": 1}
-    assert trace.info["dropped"] == 904
-
-
 def test_unbalanced_and_clipped_ranges_are_marked(out):
     first, second = perform(
         out, "pop pop push=long start range=a push=across stop start pop pop pop range=b stop"

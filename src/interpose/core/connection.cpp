@@ -1,7 +1,10 @@
 #include "interpose/core/connection.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <cstdlib>
@@ -13,6 +16,7 @@ namespace kerntap::interpose::connection {
 namespace {
 
 constexpr int kGreetingTimeoutS = 5;
+constexpr int kGlanceMs = 20;
 constexpr std::size_t kCloneStack = std::size_t{64} << 10;
 
 struct Spawn {
@@ -39,6 +43,31 @@ int orphan_collector(void* pointer) {
   return clone(exec_collector, stack, CLONE_VM | CLONE_VFORK | SIGCHLD, pointer) < 0 ? 1 : 0;
 }
 
+// An orphan would come back to such a program as a child, and its `wait` would hang on it.
+bool adopts_orphans() {
+  int is_subreaper = 0;
+  return getpid() == 1 || (prctl(PR_GET_CHILD_SUBREAPER, &is_subreaper) == 0 && is_subreaper != 0);
+}
+
+void close_all_descriptors() {
+  constexpr long kCloseRange = 436;  // from Linux 5.9 on, with this number everywhere
+  rlimit limit{};
+  if (syscall(kCloseRange, 0, ~0U, 0) == 0 || getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  for (rlim_t descriptor = 0; descriptor < limit.rlim_cur; ++descriptor) syscall(SYS_close, descriptor);
+}
+
+// For those programs the middle process stays, in a copy of their memory, as the collector's parent.
+int keep_collector(void* pointer) {
+  syscall(SYS_setsid);
+  syscall(SYS_prctl, PR_SET_NAME, "kerntap");
+  syscall(SYS_prctl, PR_SET_CHILD_SUBREAPER, 1);
+  orphan_collector(pointer);
+  close_all_descriptors();
+  while (syscall(SYS_wait4, -1, nullptr, __WALL, nullptr) > 0) {
+  }
+  return 0;
+}
+
 // The middle process has no exit signal, so the program gets no SIGCHLD and its `wait` finds no child.
 // The socket is bound here, so of several processes that start at once exactly one starts a collector.
 void start_collector(const wire::Address& address) {
@@ -49,21 +78,60 @@ void start_collector(const wire::Address& address) {
   Spawn spawn{executable.data(), &context, static_cast<char*>(map_pages(2 * kCloneStack)), address.listen()};
   if (spawn.stacks != nullptr && spawn.listener >= 0) {
     const SignalsBlocked blocked;
-    const int middle =
-        clone(orphan_collector, spawn.stacks + 2 * kCloneStack, CLONE_VM | CLONE_VFORK, &spawn);
-    if (middle > 0) waitpid(middle, nullptr, __WALL);
+    char* stack = spawn.stacks + 2 * kCloneStack;
+    if (adopts_orphans()) {
+      clone(keep_collector, stack, 0, &spawn);
+    } else if (const int middle = clone(orphan_collector, stack, CLONE_VM | CLONE_VFORK, &spawn);
+               middle > 0) {
+      waitpid(middle, nullptr, __WALL);
+    }
   }
   if (spawn.stacks != nullptr) munmap(spawn.stacks, 2 * kCloneStack);
   if (spawn.listener >= 0) close(spawn.listener);
 }
 
 wire::Area* map_area(int descriptor) {
-  void* area = mmap(nullptr, sizeof(wire::Area), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  void* area = mmap(nullptr, sizeof(wire::Area), PROT_NONE, MAP_SHARED, descriptor, 0);
+  if (area != MAP_FAILED && mprotect(area, offsetof(wire::Area, chunks), PROT_READ | PROT_WRITE) != 0) {
+    munmap(area, sizeof(wire::Area));
+    area = MAP_FAILED;
+  }
   const int cause = errno;
   if (area != MAP_FAILED) madvise(area, sizeof(wire::Area), MADV_DONTDUMP);
   close(descriptor);
   errno = cause;
   return area == MAP_FAILED ? nullptr : static_cast<wire::Area*>(area);
+}
+
+const char* why_not_mapped(int cause) {
+  if (cause == EAGAIN) return "the program locks its memory, and `ulimit -l` leaves no room for kerntap's";
+  return cause == ENOMEM ? "there is no address space for kerntap's shared memory; see `ulimit -v`"
+                         : std::strerror(cause);
+}
+
+// A process that got no answer leaves a sign for the later ones, so that a run waits only once. The sign is a
+// listening socket, sent along on the unanswered connection, so it lasts just until the collector has got
+// there.
+wire::Address stall_sign() {
+  wire::FixedText<64> name{};
+  std::snprintf(name.data(), name.size(), "stalled-%s", launch_context().session.data());
+  return wire::Address(name.data());
+}
+
+bool is_known_to_stall(int socket) {
+  pollfd answer{socket, POLLIN, 0};
+  if (poll(&answer, 1, kGlanceMs) != 0) return false;
+  const int sign = stall_sign().connect(1);
+  if (sign >= 0) close(sign);
+  return sign >= 0;
+}
+
+void leave_stall_sign(int socket) {
+  const int sign = stall_sign().listen();
+  if (sign < 0) return;
+  char nothing = 0;
+  wire::DescriptorMessage(&nothing, sizeof nothing).send(socket, sign);
+  close(sign);
 }
 
 void say_not_recording(const char* cause) {
@@ -99,20 +167,24 @@ wire::Area* join(std::uint32_t forked_from, wire::Welcome& welcome) {
     const wire::Hello hello{.request = wire::Request::Join, .forked_from = forked_from};
     int descriptor = -1;
     ssize_t size = TEMP_FAILURE_RETRY(send(socket, &hello, sizeof hello, MSG_NOSIGNAL));
-    if (size > 0) size = wire::DescriptorMessage(&welcome, sizeof welcome).receive(socket, descriptor);
-    const bool timed_out = size < 0 && errno == EAGAIN;
+    bool timed_out = size > 0 && is_known_to_stall(socket);
+    if (size > 0 && !timed_out) {
+      size = wire::DescriptorMessage(&welcome, sizeof welcome).receive(socket, descriptor);
+      timed_out = size < 0 && errno == EAGAIN;
+      if (timed_out) leave_stall_sign(socket);
+    }
     close(socket);
 
     if (descriptor >= 0) {
       wire::Area* area = map_area(descriptor);
-      if (area == nullptr) say_not_recording(std::strerror(errno));
+      if (area == nullptr) say_not_recording(why_not_mapped(errno));
       return area;
     }
-    if (size > 0) return nullptr;  // refused; the collector has said why
     if (timed_out) {
       say_not_recording("the collector does not answer");
       return nullptr;
     }
+    if (size > 0) return nullptr;  // refused; the collector has said why
   }
   say_not_recording("no collector could be started; bin/kerntap must stay in the same tree as the library");
   return nullptr;

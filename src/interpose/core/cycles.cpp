@@ -10,6 +10,7 @@
 #include "interpose/core/service_thread.hpp"
 #include "interpose/core/session.hpp"
 #include "interpose/host/manners.hpp"
+#include "interpose/host/spare_memory.hpp"
 #include "interpose/writer/recorder.hpp"
 #include "wire/doorbell.hpp"
 
@@ -41,6 +42,7 @@ struct Pending {
 
 struct Machine {
   std::mutex mutex;
+  std::atomic<std::uint32_t> forking_tid{0};  // of the thread that holds the lock for a fork
   bool ended = false;
   bool drives_itself = false;  // it has shown a start, a range or a step of its own, so it follows no parent
   std::atomic<Opener> opener{Opener::None};
@@ -255,7 +257,7 @@ class MachineLock {
     if (!*this) return;
     if (!sources_are_ready()) {
       lock_.unlock();
-      for (Source* source : all_sources()) source->get_ready();
+      on_spare_stack([] { std::ranges::for_each(all_sources(), &Source::get_ready); });
       lock_.lock();
     }
     // If a source is still not ready, another thread is busy with it. The service thread then comes here.
@@ -443,6 +445,18 @@ std::int64_t run_timers() {
   const Pending& pending = machine.pending;
   if (!pending.armed) return machine.opener == Opener::Flight ? machine.rotates_ns : kNever;
   return is_open() || pending.window.counts_steps() ? pending.closes_ns : pending.opens_ns;
+}
+
+// A source's `update` takes locks of the library that it watches, which a child would find held for good.
+// The wait has an end because a signal handler may fork on the thread that holds the lock.
+void before_fork() {
+  if (session::is_ours() && wait_for(2 * wire::kSecond, [] { return machine.mutex.try_lock(); }))
+    machine.forking_tid = current_tid();
+}
+
+void after_fork_in_parent() {
+  std::uint32_t own = current_tid();
+  if (machine.forking_tid.compare_exchange_strong(own, 0)) machine.mutex.unlock();
 }
 
 void after_fork() {

@@ -38,6 +38,8 @@ void step_ended();
 // For the session and the service thread.
 void begin_process(const wire::Welcome& welcome);
 void end_process(wire::EndReason reason);
+void before_fork();
+void after_fork_in_parent();
 void after_fork();
 void obey(const wire::Command& command);
 // Acts on timers that are due. Returns when the next one is, on CLOCK_MONOTONIC.

@@ -7,6 +7,7 @@
 #include "interpose/core/session.hpp"
 #include "interpose/core/source.hpp"
 #include "interpose/host/manners.hpp"
+#include "interpose/host/spare_memory.hpp"
 #include "interpose/writer/facts.hpp"
 #include "interpose/writer/recorder.hpp"
 #include "wire/doorbell.hpp"
@@ -170,8 +171,7 @@ std::int64_t drain() {
 }
 
 void flush() {
-  const SystemCallGuard system_calls;
-  if (LateRecords* late = late_records()) flush_and_seal(*late, wire::clock_ns());
+  if (LateRecords* late = late_records()) on_spare_stack([late] { flush_and_seal(*late, wire::clock_ns()); });
 }
 
 void seal_all() {

@@ -11,8 +11,10 @@
 #include "interpose/host/launch_context.hpp"
 #include "interpose/host/loader.hpp"
 #include "interpose/host/manners.hpp"
+#include "interpose/host/spare_memory.hpp"
 #include "interpose/stacks/fork_guard.hpp"
 #include "interpose/writer/facts.hpp"
+#include "interpose/writer/notes.hpp"
 #include "interpose/writer/recorder.hpp"
 #include "wire/job.hpp"
 
@@ -21,7 +23,6 @@ namespace {
 
 struct State {
   std::mutex start_mutex;
-  std::mutex note_mutex;
   std::atomic<std::uint32_t> starting_tid{0};
   int pid = 0;
   std::uint32_t forked_from = 0;
@@ -32,17 +33,22 @@ struct State {
 constinit State state;
 constinit bool handlers_registered = false;
 
-bool is_ours() { return state.pool.area != nullptr && state.pid == getpid(); }
+void before_fork() {
+  cycles::before_fork();
+  stacks::before_fork();
+}
+
+void after_fork_in_parent() {
+  stacks::after_fork_in_parent();
+  cycles::after_fork_in_parent();
+}
 
 // Nothing inherited is destroyed or unlocked: its owners do not exist here.
 void after_fork() {
   const SystemCallGuard system_calls;
   active_segment.epoch.store(kNotStarted);
-  if (state.pool.area != nullptr) {
-    // Replaced rather than unmapped, in case the fork came from a signal handler in the middle of a record.
-    [[maybe_unused]] void* same = mmap(state.pool.area, sizeof(wire::Area), PROT_READ | PROT_WRITE,
-                                       MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  }
+  notes::write_to(nullptr);
+  disown_area(state.pool);
   const std::uint32_t parent = state.welcome.serial != 0 ? state.welcome.serial : state.forked_from;
   new (&state) State;
   state.forked_from = parent;
@@ -61,12 +67,12 @@ void end_session(int status, void* /*unused*/) {
   area().exited.store(1);
   refresh_rank();
   cycles::end_process(wire::EndReason::Exit);
-  if (state.welcome.wait_at_exit) connection::await_traces(area());
+  if (state.welcome.wait_at_exit) on_spare_stack([] { connection::await_traces(area()); });
 }
 
 void register_handlers() {
   if (std::exchange(handlers_registered, true)) return;
-  pthread_atfork(stacks::before_fork, stacks::after_fork_in_parent, after_fork);
+  pthread_atfork(before_fork, after_fork_in_parent, after_fork);
   if (sysconf(_SC_PAGESIZE) == sizeof active_segment)
     madvise(&active_segment, sizeof active_segment, MADV_WIPEONFORK);
 }
@@ -84,8 +90,10 @@ bool connect() {
   state.starting_tid = current_tid();
   state.pid = getpid();
   register_handlers();
-  state.pool.area = connection::join(state.forked_from, state.welcome);
+  state.pool.area = on_spare_stack([] { return connection::join(state.forked_from, state.welcome); });
   if (state.pool.area != nullptr) {
+    notes::write_to(state.pool.area);
+    state.pool.mapped_chunks = 0;
     state.pool.use_counter = state.welcome.use_counter;
     refresh_rank();
     note_other_injection("CUDA_INJECTION64_PATH", "GPU records");
@@ -113,26 +121,21 @@ bool start() {
   return state.pool.area != nullptr;
 }
 
+bool is_ours() { return state.pool.area != nullptr && state.pid == getpid(); }
+
 const wire::Settings& settings() { return state.welcome.settings; }
 ChunkPool& pool() { return state.pool; }
 wire::Area& area() { return *state.pool.area; }
 
 void note(const char* format, ...) {
-  const SystemCallGuard system_calls;
-  wire::NoteText text{};
   va_list arguments;
   va_start(arguments, format);
-  std::vsnprintf(text.data(), text.size(), format, arguments);
+  on_spare_stack([&] {
+    wire::NoteText text{};
+    std::vsnprintf(text.data(), text.size(), format, arguments);
+    notes::add(text.data());
+  });
   va_end(arguments);
-
-  const std::lock_guard lock(state.note_mutex);
-  const std::uint32_t count = area().note_count.load();
-  if (count >= wire::kMaxNotes) return;
-  for (std::uint32_t index = 0; index < count; ++index) {
-    if (area().notes[index] == text) return;
-  }
-  area().notes[count] = text;
-  area().note_count.store(count + 1);
 }
 
 void set_rank(int rank, int world_size) {

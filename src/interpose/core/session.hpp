@@ -11,13 +11,16 @@ namespace kerntap::interpose::session {
 // Connects, and opens the first cycle if one is due. False if kerntap has stepped aside. Cheap once done.
 bool start();
 
+// False in a child that was forked without the fork handlers, until its first event.
+bool is_ours();
+
 // The rest needs `start()` to have returned true.
 
 const wire::Settings& settings();
 ChunkPool& pool();
 wire::Area& area();
 
-// A warning for the user and the trace. The same text is shown once per run.
+// Formats one of the warnings of writer/notes.hpp.
 void note(const char* format, ...) __attribute__((format(printf, 1, 2)));
 
 // Overrides what the launcher's variables (RANK, OMPI_COMM_WORLD_RANK, SLURM_PROCID) say.

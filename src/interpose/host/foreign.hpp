@@ -6,12 +6,17 @@
 #include <cstddef>
 #include <cstring>
 
+#include "interpose/host/spare_memory.hpp"
+
 namespace kerntap::interpose {
 
 template <class Pointer>
 bool find_symbol(void* library, const char* name, Pointer& pointer) {
-  pointer = reinterpret_cast<Pointer>(dlsym(library, name));
-  if (pointer == nullptr) dlerror();  // the program must not find our failure
+  pointer = reinterpret_cast<Pointer>(on_spare_stack([&] {
+    void* found = dlsym(library, name);
+    if (found == nullptr) dlerror();  // the program must not find our failure
+    return found;
+  }));
   return pointer != nullptr;
 }
 

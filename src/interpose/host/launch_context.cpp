@@ -7,6 +7,7 @@
 #include <span>
 
 #include "interpose/host/manners.hpp"
+#include "interpose/host/spare_memory.hpp"
 
 namespace kerntap::interpose {
 namespace {
@@ -110,7 +111,7 @@ void hide_from_nvtx() {
 }
 
 const LaunchContext& launch_context() {
-  pthread_once(&once, capture);
+  pthread_once(&once, [] { on_spare_stack(capture); });
   return context;
 }
 

@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <span>
 
+#include "interpose/host/spare_memory.hpp"
+
 namespace kerntap::interpose {
 
 // False in a child that was forked while another thread was inside the loader. The loader's lists then stay
@@ -23,7 +25,7 @@ inline bool loader_is_sound() {
 }
 
 inline void* open_library(const char* path, int flags) {
-  return loader_is_sound() ? dlopen(path, flags) : nullptr;
+  return loader_is_sound() ? on_spare_stack([&] { return dlopen(path, flags); }) : nullptr;
 }
 
 // Why `open_library` has just failed.

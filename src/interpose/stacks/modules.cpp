@@ -5,7 +5,11 @@
 #include <algorithm>
 #include <climits>
 
+#include "interpose/host/loader.hpp"
 #include "interpose/host/manners.hpp"
+#include "interpose/host/spare_memory.hpp"
+#include "interpose/stacks/fork_guard.hpp"
+#include "interpose/stacks/vacated_addresses.hpp"
 #include "interpose/writer/hash.hpp"
 
 // NOLINTBEGIN(performance-no-int-to-ptr): ELF tables hold addresses as integers.
@@ -17,25 +21,14 @@ struct Extent {
   std::uintptr_t end = 0;
 };
 
-// The modules that stacks have passed through, while they are loaded.
-struct SeenModule {
-  std::atomic<std::uintptr_t> begin;
-  std::atomic<std::uintptr_t> end;
+// Finding a path takes many system calls, and each thread defines its modules in each segment. The lock that
+// dl_iterate_phdr holds guards these.
+struct KnownModule {
+  std::uint64_t hash;
+  std::size_t size;
+  std::array<char, 496> bytes;
 };
-constinit std::array<SeenModule, 1024> seen{};
-
-// Each reservation uses up one of the process's mappings.
-constexpr int kMaxReservations = 8192;
-constinit std::atomic<int> reservations{0};
-
-void remember(Extent extent) {
-  if (std::ranges::any_of(seen, [&](const SeenModule& module) { return module.begin == extent.begin; }))
-    return;
-  for (SeenModule& module : seen) {
-    std::uintptr_t unused = 0;
-    if (module.begin.compare_exchange_strong(unused, extent.begin)) return module.end.store(extent.end);
-  }
-}
+constinit std::array<KnownModule, 256> known_modules{};
 
 std::span<const ElfW(Phdr)> segments_of(const dl_phdr_info& module) {
   return {module.dlpi_phdr, module.dlpi_phnum};
@@ -86,13 +79,24 @@ std::size_t find_path(const dl_phdr_info& module, char* path) {
 wire::Id define_module(Definer definer, const dl_phdr_info& module, Extent extent) {
   const std::uint64_t hash = mix(mix(extent.begin, unload_count.load()), hash_text(module.dlpi_name));
   if (const wire::Id known = definer.find(wire::Definition::Module, hash)) return known;
-  remember(extent);
+  KnownModule& cached = known_modules[hash % known_modules.size()];
+  if (cached.hash == hash)
+    return definer.define(wire::Definition::Module, hash, {cached.bytes.data(), cached.size});
+  if constexpr (!kHasFrameRules) vacated_addresses::watch(extent.begin, extent.end);
 
-  std::array<char, 1 + UCHAR_MAX + PATH_MAX> bytes{};
+  const SparePages storage;
+  char* const bytes = storage.data();
+  if (bytes == nullptr) return 0;
   const std::string_view id = build_id(module);
   bytes[0] = static_cast<char>(id.size());
-  char* path = std::ranges::copy(id, bytes.data() + 1).out;
-  return definer.define(wire::Definition::Module, hash, {bytes.data(), path + find_path(module, path)});
+  char* path = std::ranges::copy(id, bytes + 1).out;
+  const std::size_t size = 1 + id.size() + on_spare_stack([&] { return find_path(module, path); });
+  if (size <= cached.bytes.size()) {
+    std::copy_n(bytes, size, cached.bytes.begin());
+    cached.size = size;
+    cached.hash = hash;
+  }
+  return definer.define(wire::Definition::Module, hash, {bytes, size});
 }
 
 }  // namespace
@@ -119,27 +123,16 @@ void locate(Definer definer, std::span<void* const> addresses, std::span<wire::N
       &claim_frames);
 }
 
-// unw_backtrace caches how to unwind each address, and has no way to forget. If other code were loaded at
-// the same place it would follow stale rules into wrong frames or wild pointers, so the place is kept empty.
 void after_dlclose() {
+  static constinit std::atomic<std::uint64_t> known_unloads{0};
   const SystemCallGuard system_calls;
-  ++unload_count;
-  const auto page_size = static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE));
-  for (SeenModule& module : seen) {
-    const std::uintptr_t end = module.end;
-    if (end == 0 || reservations >= kMaxReservations) continue;
-    const std::uintptr_t begin = module.begin & ~(page_size - 1);
-    void* wanted = reinterpret_cast<void*>(begin);
-    void* got = mmap(wanted, end - begin, PROT_NONE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
-    if (got == wanted) {
-      ++reservations;
-      module.end = 0;
-      module.begin = 0;
-    } else if (got != MAP_FAILED) {
-      munmap(got, end - begin);  // an old kernel took the address as a hint
-    }
+  // Around a fork, the loader may not be there to ask.
+  if (ForkGuard::obstacles == 0) {
+    const std::uint64_t unloads = count_unloaded_libraries();
+    if (known_unloads.exchange(unloads) == unloads) return;
   }
+  ++unload_count;
+  if constexpr (!kHasFrameRules) vacated_addresses::reserve_unloaded();
 }
 
 }  // namespace kerntap::interpose::stacks

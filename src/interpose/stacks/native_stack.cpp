@@ -4,9 +4,11 @@
 
 #include "interpose/host/loader.hpp"
 #include "interpose/host/manners.hpp"
+#include "interpose/host/spare_memory.hpp"
 #include "interpose/stacks/fork_guard.hpp"
 #include "interpose/stacks/modules.hpp"
 #include "interpose/stacks/unwinder.hpp"
+#include "interpose/writer/notes.hpp"
 
 namespace kerntap::interpose::stacks {
 namespace {
@@ -14,43 +16,41 @@ namespace {
 [[gnu::noinline]] wire::Id define_stack(Definer definer, std::uint64_t hash,
                                         std::span<void* const> addresses) {
   const SystemCallGuard system_calls;
-  std::array<wire::NativeFrame, wire::kMaxStackDepth> storage{};
-  const auto frames = std::span(storage).first(addresses.size());
+  const Borrowed<std::array<wire::NativeFrame, wire::kMaxStackDepth>> storage;
+  if (!storage) return 0;
+  if (addresses.size() > storage->size()) {
+    notes::add("a native stack is deeper than 256 frames; the innermost are kept");
+    addresses = addresses.first(storage->size());
+  }
+  const auto frames = std::span(*storage).first(addresses.size());
   locate(definer, addresses, frames);
   return definer.define(wire::Definition::NativeStack, hash,
                         {reinterpret_cast<const char*>(frames.data()), frames.size_bytes()});
 }
 
-// `frame` is `native_stack`'s, so the two frames that are not recorded are that one's and this one's.
-[[gnu::noinline]] wire::Id unwind(ThreadState& thread, const std::uintptr_t* frame, std::uint64_t unloads) {
-  const Unwinder* library = unwinder();
-  const ForkGuard guard(thread);
-  if (library == nullptr || !guard) return 0;
-
-  constexpr int kOwnFrames = 2;
-  std::array<void*, kOwnFrames + wire::kMaxStackDepth> storage;
-  const int saved_errno = errno;
-  const int depth = library->backtrace(storage.data(), storage.size());
-  errno = saved_errno;
-  if (depth <= kOwnFrames) return 0;
-
-  const auto addresses = std::span(storage).first(depth).subspan(kOwnFrames);
-  const std::uint64_t hash = mix(hash_bytes(addresses.data(), addresses.size_bytes()), unloads);
-  thread.stack_memo.note(*library, frame, addresses, hash);
-  const wire::Id known = thread.stream.find(wire::Definition::NativeStack, hash);
-  return known != 0 ? known : define_stack(thread.stream, hash, addresses);
-}
-
 // Calls `use(addresses)`, which are empty if the stack cannot be unwound now.
 template <class Use>
-auto with_return_addresses(ThreadState& thread, Use use) {
-  const SystemCallGuard system_calls;
+auto with_return_addresses(ThreadState& thread, OwnFrame frame, std::uint64_t unloads, Use use) {
   const Unwinder* library = unwinder();
   const ForkGuard guard(thread);
-  std::array<void*, wire::kMaxStackDepth> storage;
-  const int depth = library != nullptr && guard ? library->backtrace(storage.data(), storage.size()) : 0;
-  return use(std::span(storage).first(std::max(depth, 0)));
+  const std::size_t depth = library != nullptr && guard ? walk(*library, unloads, frame,
+                                                               thread.readable_stack, thread.return_addresses)
+                                                        : 0;
+  return use(std::span<void* const>(thread.return_addresses).first(depth));
 }
+
+[[gnu::noinline]] wire::Id unwind(ThreadState& thread, OwnFrame frame, std::uint64_t unloads) {
+  return with_return_addresses(thread, frame, unloads, [&](std::span<void* const> addresses) -> wire::Id {
+    if (addresses.empty()) return 0;
+    const std::uint64_t hash = mix(hash_bytes(addresses.data(), addresses.size_bytes()), unloads);
+    if constexpr (kHasFrameRules) thread.stack_memo.note(*unwinder(), frame.address, addresses, hash);
+    const wire::Id known = thread.stream.find(wire::Definition::NativeStack, hash);
+    return known != 0 ? known : define_stack(thread.stream, hash, addresses);
+  });
+}
+
+#define KERNTAP_OWN_FRAME \
+  OwnFrame { static_cast<const std::uintptr_t*>(__builtin_frame_address(0)), __builtin_return_address(0) }
 
 }  // namespace
 
@@ -60,13 +60,14 @@ auto with_return_addresses(ThreadState& thread, Use use) {
   thread.stack_memo.check_unloads(unloads);
   const std::uint64_t hash = thread.stack_memo.recognise(frame);
   wire::Id id = hash != 0 ? thread.stream.find(wire::Definition::NativeStack, hash) : wire::Id{0};
-  if (id == 0) id = unwind(thread, frame, unloads);
+  if (id == 0) id = unwind(thread, KERNTAP_OWN_FRAME, unloads);
   asm volatile("" : "+r"(id));  // not a tail call: `frame` must stay alive
   return id;
 }
 
-Kept keep_native_stack(ThreadState& thread) {
-  return with_return_addresses(thread, [](std::span<void* const> addresses) {
+[[gnu::noinline]] Kept keep_native_stack(ThreadState& thread) {
+  const SystemCallGuard system_calls;
+  return with_return_addresses(thread, KERNTAP_OWN_FRAME, unload_count, [](std::span<void* const> addresses) {
     if (addresses.empty()) return Kept();
     const std::uint64_t hash = mix(hash_bytes(addresses.data(), addresses.size_bytes()), unload_count);
     Keeper keeper;
@@ -75,14 +76,16 @@ Kept keep_native_stack(ThreadState& thread) {
   });
 }
 
-bool is_called_by_loader(ThreadState& thread) {
+[[gnu::noinline]] bool is_called_by_loader(ThreadState& thread) {
+  const SystemCallGuard system_calls;
   const auto* loader = reinterpret_cast<const void*>(_r_debug.r_ldbase);
   const std::uintptr_t size = mapped_size(loader);
-  return with_return_addresses(thread, [&](std::span<void* const> addresses) {
-    return std::ranges::any_of(addresses, [&](const void* address) {
-      return reinterpret_cast<std::uintptr_t>(address) - _r_debug.r_ldbase < size;
-    });
-  });
+  return with_return_addresses(
+      thread, KERNTAP_OWN_FRAME, unload_count, [&](std::span<void* const> addresses) {
+        return std::ranges::any_of(addresses, [&](const void* address) {
+          return reinterpret_cast<std::uintptr_t>(address) - _r_debug.r_ldbase < size;
+        });
+      });
 }
 
 }  // namespace kerntap::interpose::stacks

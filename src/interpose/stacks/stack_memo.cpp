@@ -16,8 +16,6 @@ constexpr std::ptrdiff_t kFarthestWord = std::ptrdiff_t{1} << 24;
 void StackMemo::forget(std::uint64_t unload_count) {
   unload_count_ = unload_count;
   forget_stacks();
-  if (has_rules_) rules_.fill({});
-  has_rules_ = false;
 }
 
 void StackMemo::forget_stacks() {
@@ -28,7 +26,7 @@ void StackMemo::forget_stacks() {
 void StackMemo::note(const Unwinder& unwinder, const std::uintptr_t* frame, std::span<void* const> callers,
                      std::uint64_t hash) {
   std::uint8_t& sightings = sightings_[hash % sightings_.size()];
-  if (++sightings < kSightingsToLearn || !unwinder.can_step()) return;
+  if (++sightings < kSightingsToLearn) return;
   sightings = 0;
   const SystemCallGuard system_calls;
   if (checks_used_ + 2 * callers.size() > kChecks || branch_count_ == kMostBranches) forget_stacks();
@@ -43,17 +41,6 @@ void StackMemo::note(const Unwinder& unwinder, const std::uintptr_t* frame, std:
   checks_used_ += listed - arrival.words_read;
   branches_[slot_of(arrival.fork)] = {arrival.fork, hash, first, checks_used_};
   ++branch_count_;
-}
-
-FrameRule StackMemo::rule_for(const Unwinder& unwinder, std::uintptr_t return_address,
-                              const std::uintptr_t* stack_pointer) {
-  KnownRule& known = rules_[mix(return_address, 0) % rules_.size()];
-  if (known.return_address != return_address) {
-    known = {return_address,
-             learn_rule(unwinder, return_address, reinterpret_cast<std::uintptr_t>(stack_pointer))};
-    has_rules_ = true;
-  }
-  return known.rule;
 }
 
 // Walks the stack by the rules, and lists the words that it read after the checks in use. Returns their
@@ -73,8 +60,9 @@ __attribute__((no_sanitize("address"))) std::uint32_t StackMemo::list_checks(con
     if (return_address != reinterpret_cast<std::uintptr_t>(caller)) return 0;
     if (&caller == &callers.back()) break;
 
-    const FrameRule rule = rule_for(unwinder, return_address, stack_pointer);
-    if (rule.base == FrameRule::Base::Other || (rule.size | rule.saved_frame_pointer) % kWord != 0) return 0;
+    const FrameRule rule =
+        rule_at(unwinder, unload_count_, return_address, reinterpret_cast<std::uintptr_t>(stack_pointer));
+    if (rule.base != FrameRule::Base::StackPointer && rule.base != FrameRule::Base::FramePointer) return 0;
     const std::uintptr_t* base = stack_pointer;
     if (rule.base == FrameRule::Base::FramePointer)
       base = reinterpret_cast<const std::uintptr_t*>(

@@ -54,10 +54,6 @@ class StackMemo {
     Fork fork;
     std::uint32_t words_read;
   };
-  struct KnownRule {
-    std::uintptr_t return_address;
-    FrameRule rule;
-  };
   static constexpr std::size_t kSlots = 4096;
   static constexpr std::size_t kMostBranches = kSlots / 2;
   static constexpr std::size_t kChecks = 65536;
@@ -86,16 +82,12 @@ class StackMemo {
   void forget_stacks();
   std::uint32_t list_checks(const Unwinder& unwinder, const std::uintptr_t* frame,
                             std::span<void* const> callers);
-  FrameRule rule_for(const Unwinder& unwinder, std::uintptr_t return_address,
-                     const std::uintptr_t* stack_pointer);
 
   std::uint64_t unload_count_;
   std::uint32_t checks_used_;
   std::uint32_t branch_count_;
-  bool has_rules_;
   std::array<std::uint8_t, 2048> sightings_;
   std::array<Branch, kSlots> branches_;
-  std::array<KnownRule, 4096> rules_;
   std::array<std::uint32_t, kChecks> words_;  // counted from the frame
   std::array<std::uintptr_t, kChecks> values_;
 };

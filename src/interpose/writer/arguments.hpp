@@ -5,7 +5,9 @@
 #include <concepts>
 #include <cstring>
 #include <string_view>
+#include <utility>
 
+#include "interpose/writer/notes.hpp"
 #include "wire/argument_names.hpp"
 #include "wire/records.hpp"
 
@@ -47,8 +49,11 @@ class Arguments {
 
   Arguments& put(wire::ValueTag tag, const void* head = "", std::size_t head_size = 0,
                  std::string_view tail = "") {
-    full_ = full_ || size_ + 1 + head_size + tail.size() > Capacity;
-    if (full_) return *this;
+    if (size_ + 1 + head_size + tail.size() > room_) [[unlikely]] {
+      if (std::exchange(room_, 0) != 0)
+        notes::add("an event's arguments are too long to keep; the last are left out");
+      return *this;
+    }
     buffer_[size_] = static_cast<char>(tag);
     std::memcpy(buffer_.data() + size_ + 1, head, head_size);
     tail.copy(buffer_.data() + size_ + 1 + head_size, tail.size());
@@ -63,7 +68,7 @@ class Arguments {
 
   std::array<char, Capacity> buffer_;
   std::size_t size_ = 0;
-  bool full_ = false;
+  std::size_t room_ = Capacity;  // 0 once something did not fit
 };
 
 }  // namespace kerntap::interpose

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "interpose/host/manners.hpp"
+#include "interpose/writer/notes.hpp"
 
 namespace kerntap::interpose {
 namespace {
@@ -19,7 +20,29 @@ void populate(char* chunk) {
   madvise(chunk, wire::kChunkSize, kPopulateWrite);
 }
 
+std::size_t size_with(std::size_t chunks) { return offsetof(wire::Area, chunks) + chunks * wire::kChunkSize; }
+
+bool make_accessible(ChunkPool& pool, std::size_t index) {
+  constexpr std::size_t kStep = 32;
+  std::size_t mapped = pool.mapped_chunks.load();
+  if (index < mapped) return true;
+  const SystemCallGuard system_calls;
+  const std::size_t wanted = (index / kStep + 1) * kStep;
+  if (mprotect(pool.area, size_with(wanted), PROT_READ | PROT_WRITE) != 0) return false;
+  while (mapped < wanted && !pool.mapped_chunks.compare_exchange_weak(mapped, wanted)) {
+  }
+  return true;
+}
+
 }  // namespace
+
+// Replaced rather than unmapped, in case the fork came from a signal handler in the middle of a record.
+void disown_area(const ChunkPool& pool) {
+  if (pool.area == nullptr) return;
+  constexpr int kFlags = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  if (mmap(pool.area, sizeof(wire::Area), PROT_NONE, kFlags, -1, 0) != MAP_FAILED)
+    mprotect(pool.area, size_with(pool.mapped_chunks), PROT_READ | PROT_WRITE);
+}
 
 void ChunkWriter::open(ChunkPool& pool, std::uint32_t tid) {
   *this = ChunkWriter{};
@@ -75,7 +98,7 @@ bool ChunkWriter::claim_free_chunk() {
     const std::uint32_t index = (first + step) % usable;
     wire::ChunkInfo& info = area.chunk_infos[index];
     wire::ChunkState state = info.state.load(std::memory_order_relaxed);
-    if (state != wire::ChunkState::Free ||
+    if (state != wire::ChunkState::Free || !make_accessible(*pool_, index) ||
         !info.state.compare_exchange_strong(state, wire::ChunkState::Claimed))
       continue;
 
@@ -114,6 +137,8 @@ bool ChunkWriter::wait_for_chunk() {
     }
     freed = area.chunks_freed.load();
   } while (freed != freed_before && pool_->live_writers.load() + wire::kSpareChunks <= wire::kMaxChunks);
+  if (pool_->live_writers.load() + wire::kSpareChunks > wire::kMaxChunks)
+    notes::add("over 7,680 threads record at once; the events that find no room are dropped");
   pool_->given_up_at.store(freed + 1, std::memory_order_relaxed);
   return false;
 }

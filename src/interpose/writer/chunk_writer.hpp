@@ -18,7 +18,12 @@ struct ChunkPool {
   std::atomic<std::uint64_t> freed_at_last_search{0};
   // One more than the area's `chunks_freed` when a wait last ran out. Until that moves, nobody waits again.
   std::atomic<std::uint64_t> given_up_at{0};
+  // Later chunks are inaccessible until they are needed, or mlockall would make them all resident.
+  std::atomic<std::size_t> mapped_chunks{wire::kMaxChunks};
 };
+
+// In a forked child: puts private memory in place of the parent's area.
+void disown_area(const ChunkPool& pool);
 
 class ChunkWriter {
  public:

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "interpose/host/manners.hpp"
+#include "interpose/host/spare_memory.hpp"
 
 namespace kerntap::interpose {
 
@@ -103,9 +104,9 @@ Entry* add(wire::Definition what, std::uint64_t hash, wire::Bytes bytes, std::sp
 wire::Id define(Stream& stream, Entry* entry);
 
 [[gnu::noinline]] wire::Id define_stack(Stream& stream, Entry& stack) {
-  alignas(wire::NativeFrame) std::array<char, wire::kMaxStackDepth * sizeof(wire::NativeFrame)> storage;
-  static_assert(sizeof(wire::PythonFrame) == sizeof(wire::NativeFrame));
-  const auto bytes = std::span(storage).first(std::min<std::size_t>(stack.size, storage.size()));
+  const SparePages storage;
+  if (storage.data() == nullptr) return 0;
+  const std::span bytes(storage.data(), std::min<std::size_t>(stack.size, SparePages::kSize));
   std::copy_n(stack.bytes().begin(), bytes.size(), bytes.begin());
   auto part = stack.parts().begin();
   change_ids(stack.what, bytes, [&](wire::Id) { return define(stream, *part++); });

@@ -68,7 +68,7 @@ void become_autograd_worker() {
   if (thread == nullptr || thread->role == wire::Role::Autograd || thread->stream.busy) return;
   thread->role = wire::Role::Autograd;
   thread->muted_epoch = 0;
-  thread->stream.bind(0, thread->role);  // the next Recorder binds it again, in its new role
+  thread->stream.bind(kUnbound, thread->role);  // the next Recorder binds it again, in its new role
 }
 
 }  // namespace kerntap::interpose

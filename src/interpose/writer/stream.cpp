@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "interpose/writer/notes.hpp"
+
 namespace kerntap::interpose {
 namespace {
 
@@ -13,7 +15,10 @@ wire::Id Stream::define(wire::Definition what, std::uint64_t hash, wire::Bytes b
   std::uint64_t serial = newest_ + 1;
   if (id_of(serial) == 0) ++serial;
 
-  bytes = bytes.first(std::min(bytes.size(), wire::kMaxDefinitionSize));
+  if (bytes.size() > wire::kMaxDefinitionSize) {
+    notes::add("a name is longer than 1 MiB, and is cut there");
+    bytes = bytes.first(wire::kMaxDefinitionSize);
+  }
   wire::Definition variant = what;
   do {
     const std::size_t length = std::min(bytes.size(), kMaxPart);

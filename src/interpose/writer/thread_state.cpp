@@ -5,6 +5,7 @@
 
 #include "interpose/core/session.hpp"
 #include "interpose/host/manners.hpp"
+#include "interpose/writer/recorder.hpp"
 
 namespace kerntap::interpose {
 namespace {
@@ -23,6 +24,7 @@ void retire(void* pointer) {
   auto* state = static_cast<ThreadState*>(pointer);
   const SignalsBlocked blocked;
   this_thread_state = nullptr;
+  if (active_segment.epoch.load() == kNotStarted) return;  // a parent's state, after a fork with no handlers
   state->submitting_in = 0;
   state->stream.close();
   const std::lock_guard lock(registry.mutex);
@@ -64,7 +66,9 @@ ThreadState* create_thread_state() {
   state->submitting_in = 0;
   state->call = {};
   state->range_depth = 0;
+  state->readable_stack = {};
   state->stream.open(session::pool(), state->tid);
+  state->stream.bind(kUnbound, state->role);
   pthread_setspecific(exit_key, state);
   return this_thread_state = state;
 }

@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "interpose/stacks/stack_memo.hpp"
+#include "interpose/stacks/stack_walk.hpp"
 #include "interpose/writer/stream.hpp"
 
 namespace kerntap::interpose {
@@ -33,6 +34,9 @@ struct OpenCall {
   std::uint32_t generation;
 };
 
+// The epoch of a stream that is in no segment. It is not 0, which a child reads for the active segment.
+constexpr wire::Epoch kUnbound = ~wire::Epoch{0};
+
 struct ThreadState {
   std::uint32_t tid;
   wire::Token last_token;
@@ -42,10 +46,12 @@ struct ThreadState {
   std::atomic<bool> unwinding;
   std::atomic<wire::Epoch> submitting_in;  // while in a recorded call that gives the GPU work
   OpenCall call;
-  std::uint32_t range_depth;  // may exceed kMaxRangeDepth; deeper ranges are counted as dropped
-  ThreadState* next;          // in the list of all states, which only grows
+  std::uint32_t range_depth;
+  ThreadState* next;  // in the list of all states, which only grows
   ThreadState* next_free;
   Stream stream;
+  stacks::ReadableStack readable_stack;
+  stacks::ReturnAddresses return_addresses;
   stacks::StackMemo stack_memo;
   std::array<OpenRange, kMaxRangeDepth> ranges;
 

@@ -55,6 +55,7 @@ const std::map<std::string, void (*)(Value)> kActions{
     {"ranges", [](Value count) { times(count, [] { range("range"); }); }},
     {"unique", [](Value count) { times(count, unique_range); }},
     {"mark", [](Value name) { nvtxMarkA(name.c_str()); }},
+    {"name-thread", [](Value name) { nvtxNameOsThreadA(gettid(), name.c_str()); }},
     {"range-start", [](Value name) { started_range = nvtxRangeStartA(name.c_str()); }},
     {"range-end", [](Value) { nvtxRangeEnd(started_range); }},
     {"start", [](Value) { cudaProfilerStart(); }},

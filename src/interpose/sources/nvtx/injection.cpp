@@ -60,10 +60,10 @@ auto with_event(const KeptText* domain, const Attributes* event, Use use) {
   const auto with_name = [&](std::string_view name) { return use(name, arguments.bytes()); };
   if (event == nullptr) return with_name({});
   if (!is_idle()) {
-    if (domain != nullptr) arguments.add(wire::argument::kDomain, domain->text);
+    if (domain != nullptr) arguments.add(wire::argument::kDomain, domain->text());
     if (event->category != 0) {
       const KeptText* name = category_name(domain, event->category);
-      name != nullptr ? arguments.add(wire::argument::kCategory, name->text)
+      name != nullptr ? arguments.add(wire::argument::kCategory, name->text())
                       : arguments.add(wire::argument::kCategory, event->category);
     }
     add_payload(arguments, *event);
@@ -72,7 +72,7 @@ auto with_event(const KeptText* domain, const Attributes* event, Use use) {
   if (event->messageType == NVTX_MESSAGE_TYPE_UNICODE) return with_text(event->message.unicode, with_name);
   const auto* registered = reinterpret_cast<const KeptText*>(event->message.registered);
   return with_name(
-      event->messageType == NVTX_MESSAGE_TYPE_REGISTERED && registered != nullptr ? registered->text : "");
+      event->messageType == NVTX_MESSAGE_TYPE_REGISTERED && registered != nullptr ? registered->text() : "");
 }
 
 template <class Char>

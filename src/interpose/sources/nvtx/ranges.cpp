@@ -6,6 +6,7 @@
 #include "interpose/core/session.hpp"
 #include "interpose/sources/nvtx/range_names.hpp"
 #include "interpose/sources/python/python_stack.hpp"
+#include "interpose/writer/notes.hpp"
 #include "interpose/writer/recorder.hpp"
 
 namespace kerntap::interpose::nvtx {
@@ -30,14 +31,20 @@ std::uint8_t take_up_duties(std::string_view name) {
   return duties;
 }
 
+// Such depth nearly always means forgotten pops, which must not cost the thread all its later ranges.
+[[gnu::cold, gnu::noinline]] void forget_oldest_ranges(ThreadState& thread) {
+  notes::add("a thread has 4,096 NVTX ranges open, as when pops are missing; the oldest stay unfinished");
+  constexpr std::size_t kKept = kMaxRangeDepth / 2;
+  std::shift_left(thread.ranges.begin(), thread.ranges.end(), kMaxRangeDepth - kKept);
+  thread.range_depth = kKept;
+}
+
 template <class Text>
 void push_named(const KeptText* domain, Text text, wire::Bytes arguments) {
   ThreadState* thread = thread_state();
   if (thread == nullptr) return;
-  if (thread->range_depth >= kMaxRangeDepth) [[unlikely]] {
-    ++thread->range_depth;
-    return count_dropped();
-  }
+  if (thread->range_depth == kMaxRangeDepth) [[unlikely]]
+    forget_oldest_ranges(*thread);
   OpenRange& range = thread->ranges[thread->range_depth];
   const HashedName name = keep_name(text, range);
   range.domain = domain;
@@ -54,10 +61,6 @@ void push_named(const KeptText* domain, Text text, wire::Bytes arguments) {
 }
 
 [[gnu::noinline]] void pop_in_general(ThreadState* thread, const KeptText* domain) {
-  if (thread->range_depth > kMaxRangeDepth) {
-    --thread->range_depth;
-    return;
-  }
   // Each domain has a stack of its own; they are interleaved here.
   OpenRange* const bottom = thread->ranges.data();
   OpenRange* const top = bottom + thread->range_depth;
@@ -79,8 +82,9 @@ void push_named(const KeptText* domain, Text text, wire::Bytes arguments) {
 void RangeSource::introduce(ThreadState& thread) {
   Stream& stream = thread.stream;
   const wire::Ticks begin = session::area().segment(stream.epoch()).begin_ticks;
-  for (const OpenRange& range :
-       std::span(thread.ranges).first(std::min<std::size_t>(thread.range_depth, kMaxRangeDepth))) {
+  for (const OpenRange& range : std::span(thread.ranges).first(thread.range_depth)) {
+    if (range.length == range.name.size())
+      notes::add("a range that began before its cycle keeps only the first 256 bytes of its name");
     const wire::Id text = stream.text({range.name.data(), range.length});
     stream.write(wire::Begin{.token = range.token, .time = begin, .name = text}, wire::Span::Resumed);
   }

@@ -2,29 +2,43 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <cwchar>
 #include <new>
 
 #include "interpose/host/manners.hpp"
 #include "interpose/writer/hash.hpp"
+#include "interpose/writer/notes.hpp"
 #include "wire/utf8.hpp"
 
 namespace kerntap::interpose::nvtx {
 namespace {
 
-// Chains only grow, at the front, so they need no lock and stay whole across a fork.
-constinit std::array<std::atomic<const KeptText*>, 16384> chains{};
+// Trees in which the bits of a key choose the way down. They only grow, at their leaves, so they need no lock
+// and stay whole across a fork.
+using Link = std::atomic<const KeptText*>;
+constinit std::array<Link, 16384> roots{};
 
-const KeptText* find(const KeptText* chain, std::uint64_t key) {
-  while (chain != nullptr && chain->key != key) chain = chain->next;
-  return chain;
+struct Search {
+  const KeptText* newest;  // with the key
+  Link* free_link;
+};
+
+Search search(std::uint64_t key) {
+  Search found{nullptr, &roots[key % roots.size()]};
+  std::uint64_t turns = key / roots.size();
+  for (const KeptText* node = nullptr; (node = found.free_link->load()) != nullptr; turns /= 2) {
+    if (node->key == key >> 32) found.newest = node;
+    found.free_link = &node->children[turns % 2];
+  }
+  return found;
 }
 
 const KeptText* keep_under(std::uint64_t key, std::string_view text) {
-  std::atomic<const KeptText*>& chain = chains[key % chains.size()];
-  const KeptText* front = chain.load();
+  text = text.substr(0, UINT32_MAX);
   KeptText* added = nullptr;
-  do {
-    if (const KeptText* known = find(front, key); known != nullptr && known->text == text) {
+  while (true) {
+    const auto [known, link] = search(key);
+    if (known != nullptr && known->text() == text) {
       std::free(added);
       return known;
     }
@@ -32,12 +46,11 @@ const KeptText* keep_under(std::uint64_t key, std::string_view text) {
       const SystemCallGuard system_calls;
       auto* memory = static_cast<char*>(std::malloc(sizeof(KeptText) + text.size()));
       if (memory == nullptr) return nullptr;
-      char* copy = memory + sizeof(KeptText);
-      added = new (memory) KeptText{nullptr, key, {copy, text.copy(copy, text.size())}};
+      const auto size = static_cast<std::uint32_t>(text.copy(memory + sizeof(KeptText), text.size()));
+      added = new (memory) KeptText{{}, static_cast<std::uint32_t>(key >> 32), size};
     }
-    added->next = front;
-  } while (!chain.compare_exchange_weak(front, added));
-  return added;
+    if (const KeptText* none = nullptr; link->compare_exchange_strong(none, added)) return added;
+  }
 }
 
 std::uint64_t category_key(const KeptText* domain, std::uint32_t category) {
@@ -53,13 +66,19 @@ void name_category(const KeptText* domain, std::uint32_t category, std::string_v
 }
 
 const KeptText* category_name(const KeptText* domain, std::uint32_t category) {
-  const std::uint64_t key = category_key(domain, category);
-  return find(chains[key % chains.size()].load(), key);
+  return search(category_key(domain, category)).newest;
 }
 
 Narrowed::Narrowed(const wchar_t* wide) {
-  for (; wide != nullptr && *wide != L'\0' && size_ + wire::kLongestUtf8 <= bytes_.size(); ++wide)
+  if (wide == nullptr) return;
+  std::size_t capacity = short_text_.size();
+  if (std::wcslen(wide) * wire::kLongestUtf8 > capacity && long_text_.emplace().data() != nullptr) {
+    bytes_ = long_text_->data();
+    capacity = SparePages::kSize;
+  }
+  for (; *wide != L'\0' && size_ + wire::kLongestUtf8 <= capacity; ++wide)
     size_ += wire::encode_utf8(static_cast<char32_t>(*wide), &bytes_[size_]);
+  if (*wide != L'\0') notes::add("a name is longer than 1 MiB, and is cut there");
 }
 
 }  // namespace kerntap::interpose::nvtx

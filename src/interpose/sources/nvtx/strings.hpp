@@ -2,16 +2,22 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
+#include <optional>
 #include <string_view>
+
+#include "interpose/host/spare_memory.hpp"
 
 namespace kerntap::interpose::nvtx {
 
 // Lives as long as the process. Its address is the handle that the program gets.
 struct KeptText {
-  const KeptText* next;
-  std::uint64_t key;
-  std::string_view text;
+  mutable std::array<std::atomic<const KeptText*>, 2> children;
+  std::uint32_t key;
+  std::uint32_t size;
+
+  [[nodiscard]] std::string_view text() const { return {reinterpret_cast<const char*>(this + 1), size}; }
 };
 
 // The same text gives the same handle. Null if memory has run out.
@@ -24,10 +30,12 @@ const KeptText* category_name(const KeptText* domain, std::uint32_t category);
 class Narrowed {
  public:
   explicit Narrowed(const wchar_t* wide);
-  [[nodiscard]] std::string_view text() const { return {bytes_.data(), size_}; }
+  [[nodiscard]] std::string_view text() const { return {bytes_, size_}; }
 
  private:
-  std::array<char, 4096> bytes_;
+  std::array<char, 256> short_text_;
+  std::optional<SparePages> long_text_;
+  char* bytes_ = short_text_.data();
   std::size_t size_ = 0;
 };
 

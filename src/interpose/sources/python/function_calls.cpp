@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "interpose/core/session.hpp"
+#include "interpose/host/spare_memory.hpp"
 #include "interpose/sources/python/frames.hpp"
 #include "interpose/writer/address_token.hpp"
 #include "interpose/writer/recorder.hpp"
@@ -21,7 +22,9 @@ Object* joiner = nullptr;
 
 template <class... Values>
 wire::Id define_name(Recorder& recorder, std::uint64_t key, const char* format, Values... values) {
-  std::array<char, PATH_MAX + 512> name;
+  const Borrowed<std::array<char, PATH_MAX + 512>> storage;
+  if (!storage) return 0;
+  auto& name = *storage;
   const auto size = static_cast<std::size_t>(std::snprintf(name.data(), name.size(), format, values...));
   return recorder->define(wire::Definition::Text, key, {name.data(), std::min(size, name.size() - 1)});
 }
@@ -31,9 +34,10 @@ wire::Id name_of(Recorder& recorder, Code code) {
       mix(code_generation.load(std::memory_order_relaxed), reinterpret_cast<std::uintptr_t>(code.object()));
   if (const wire::Id id = recorder->find(wire::Definition::Text, key)) return id;
   code.remember();
-  std::array<char, PATH_MAX> file_buffer;
+  const Borrowed<std::array<char, PATH_MAX>> file_buffer;
+  if (!file_buffer) return 0;
   std::array<char, 256> name_buffer;
-  const std::string_view file = encode(code.file(), file_buffer);
+  const std::string_view file = encode(code.file(), *file_buffer);
   const std::string_view name = encode(code.name(), name_buffer);
   return define_name(recorder, key, "%.*s(%d): %.*s", static_cast<int>(file.size()), file.data(),
                      code.first_line(), static_cast<int>(name.size()), name.data());

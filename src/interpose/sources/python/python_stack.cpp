@@ -3,9 +3,11 @@
 #include <climits>
 
 #include "interpose/host/manners.hpp"
+#include "interpose/host/spare_memory.hpp"
 #include "interpose/sources/python/interpreter.hpp"
 #include "interpose/sources/python/walk.hpp"
 #include "interpose/writer/definer.hpp"
+#include "interpose/writer/notes.hpp"
 
 namespace kerntap::interpose::python {
 namespace {
@@ -24,12 +26,15 @@ wire::Id text_of(Definer definer, const Object* text) {
   const std::uint64_t key =
       mix(code_generation.load(std::memory_order_relaxed), reinterpret_cast<std::uintptr_t>(text));
   if (const wire::Id id = definer.find(wire::Definition::Text, key)) return id;
-  std::array<char, PATH_MAX> buffer;
-  return definer.define(wire::Definition::Text, key, encode(text, buffer));
+  const Borrowed<std::array<char, PATH_MAX>> buffer;
+  if (!buffer) return 0;
+  return definer.define(wire::Definition::Text, key, encode(text, *buffer));
 }
 
 [[gnu::noinline]] wire::Id define_stack(Definer definer, Frame top, const Kept* caller, std::uint64_t hash) {
-  std::array<wire::PythonFrame, wire::kMaxStackDepth> frames;
+  const Borrowed<std::array<wire::PythonFrame, wire::kMaxStackDepth>> storage;
+  if (!storage) return 0;
+  auto& frames = *storage;
   std::size_t depth = 0;
   const bool is_sound = for_each_shown_frame(top, [&](Frame frame) {
     frames[depth++] = {text_of(definer, frame.code().qualified_name()), text_of(definer, frame.code().file()),
@@ -37,6 +42,7 @@ wire::Id text_of(Definer definer, const Object* text) {
   });
   if (!is_sound) return 0;
   if (caller != nullptr) depth += caller->python_frames_in(definer, std::span(frames).subspan(depth));
+  if (depth == frames.size()) notes::add("a Python stack has 256 frames or more; the innermost are kept");
   return definer.define(wire::Definition::PythonStack, hash,
                         {reinterpret_cast<const char*>(frames.data()), depth * sizeof frames[0]});
 }

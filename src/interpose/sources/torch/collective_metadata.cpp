@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "interpose/core/session.hpp"
+#include "interpose/host/spare_memory.hpp"
 #include "interpose/writer/recorder.hpp"
 
 namespace kerntap::interpose::torch {
@@ -95,9 +96,11 @@ void describe_nccl_collective(const RecordFunction& call, wire::Token token) {
         "this PyTorch has no saveNcclMeta that kerntap knows: NCCL's collectives have no "
         "name, size or group");
   }
+  const Borrowed<Description> storage;
+  if (!storage) return;
+  Description& description = *storage;
   const StringMap map =
       save_metadata != nullptr ? save_metadata(call, {}) : save_metadata_or_truncate(call, true);
-  Description description;
   Membership membership;
   std::string_view collective;
   std::string_view members;

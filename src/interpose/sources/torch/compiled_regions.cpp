@@ -7,6 +7,7 @@
 #include <cstdio>
 
 #include "interpose/core/session.hpp"
+#include "interpose/host/spare_memory.hpp"
 #include "interpose/sources/python/frames.hpp"
 #include "interpose/sources/python/interpreter.hpp"
 #include "interpose/sources/python/python_stack.hpp"
@@ -114,10 +115,15 @@ class Origins {
 } origins;
 
 wire::Id define_region(Recorder& recorder, std::uint64_t key, RegionId id, python::Code code) {
-  Arguments<2 * PATH_MAX> arguments;
+  struct Buffers {
+    Arguments<2 * PATH_MAX> arguments;
+    std::array<char, PATH_MAX + 16> text;
+  };
+  const Borrowed<Buffers> buffers;
+  if (!buffers) return 0;
+  auto& [arguments, text] = *buffers;
   arguments.add(wire::argument::kFrameId, id.frame).add(wire::argument::kCompileId, id.compile);
   if (code.is_valid()) {
-    std::array<char, PATH_MAX + 16> text;
     arguments.add(wire::argument::kFunction, python::encode(code.name(), std::span(text).first(1024)));
     const std::size_t size = python::encode(code.file(), std::span(text).first(PATH_MAX)).size();
     const int suffix = std::snprintf(text.data() + size, text.size() - size, ":%d", code.first_line());

@@ -4,6 +4,7 @@
 
 #include "interpose/core/session.hpp"
 #include "interpose/host/manners.hpp"
+#include "interpose/host/spare_memory.hpp"
 #include "interpose/sources/python/python_stack.hpp"
 #include "interpose/sources/python/saved_stacks.hpp"
 #include "interpose/sources/torch/collective_metadata.hpp"
@@ -93,7 +94,9 @@ void on_gloo_work_queued(const void* work) {
 void on_gloo_work_taken(const void* work) { python::inherit_stack(python::recall_stack(work)); }
 
 void describe_gloo_collective(const RecordFunction& call, wire::Token token) {
-  Description description;
+  const Borrowed<Description> storage;
+  if (!storage) return;
+  Description& description = *storage;
   description.add(wire::argument::kCollectiveName, call.name().substr(kGlooPrefix.size()));
   if (library.inputs_known) {
     std::int64_t elements = 0;

@@ -5,6 +5,7 @@
 #include <climits>
 
 #include "interpose/core/cycles.hpp"
+#include "interpose/host/spare_memory.hpp"
 #include "interpose/sources/python/frames.hpp"
 
 namespace kerntap::interpose::torch {
@@ -37,7 +38,9 @@ void (*after_hooking)() = nullptr;
 // Every `step` of a class and of its bases runs inside one frame of the same wrapper.
 bool is_in_nested_step() {
   int wrappers = 0;
-  std::array<char, PATH_MAX> buffer;
+  const Borrowed<std::array<char, PATH_MAX>> storage;
+  if (!storage) return false;
+  auto& buffer = *storage;
   for (auto frame = python::Frame::top(); frame; frame = frame.previous()) {
     if (frame.is_shim() || !frame.code().is_valid()) continue;
     if (python::encode(frame.code().name(), buffer) == "wrapper" &&

@@ -1,5 +1,6 @@
 #include "interpose/sources/torch/shapes.hpp"
 
+#include "interpose/host/spare_memory.hpp"
 #include "interpose/writer/arguments.hpp"
 
 namespace kerntap::interpose::torch {
@@ -76,7 +77,9 @@ void add_extents(Shapes& shapes, std::span<const Value> values, Tensor::Extents 
 }
 
 [[gnu::noinline]] wire::Id describe(Recorder& recorder, std::span<const Value> inputs, std::uint64_t hash) {
-  Shapes shapes;
+  const Borrowed<Shapes> storage;
+  if (!storage) return 0;
+  Shapes& shapes = *storage;
   add_extents(shapes.key(wire::argument::kInputDims).begin_list(), inputs, &Tensor::sizes);
   shapes.end_list().key(wire::argument::kInputTypes).begin_list();
   for (const Value& value : inputs) shapes.value(type_name(value));

@@ -5,6 +5,7 @@
 #include "interpose/sources/torch/gloo.hpp"
 #include "interpose/sources/torch/optimizer_steps.hpp"
 #include "interpose/sources/torch/shapes.hpp"
+#include "interpose/writer/notes.hpp"
 
 namespace kerntap::interpose::torch {
 namespace {
@@ -43,8 +44,10 @@ void Range::operator delete(void* range) {
 
 std::unique_ptr<Range> new_range() {
   std::unique_ptr<Range> range(new Range);
-  if (range == nullptr) count_dropped();
-  return range;
+  if (range != nullptr) return range;
+  notes::add("16,384 of PyTorch's ranges are open at once; further ones are dropped");
+  count_dropped();
+  return nullptr;
 }
 
 // 0 outside a cycle.

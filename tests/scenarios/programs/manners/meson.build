@@ -20,3 +20,7 @@ executable('own_libunwind', 'own_libunwind.c',
   dependencies: with_runtime,
 )
 shared_module('last_words', 'last_words.c', dependencies: with_nvtx)
+executable('extremes', 'extremes.cpp', dependencies: with_runtime)
+foreach runtime, linked : {'sim': simgpu_runtime, 'sim-static': simgpu_static_runtime}
+  executable('small_stack', 'small_stack.cpp', name_suffix: runtime, dependencies: [linked, with_nvtx])
+endforeach

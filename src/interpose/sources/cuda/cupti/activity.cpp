@@ -11,6 +11,7 @@
 #include "interpose/core/service_thread.hpp"
 #include "interpose/core/session.hpp"
 #include "interpose/host/manners.hpp"
+#include "interpose/host/spare_memory.hpp"
 #include "interpose/sources/cuda/cupti/buffers.hpp"
 #include "interpose/sources/cuda/cupti/callbacks.hpp"
 #include "interpose/sources/cuda/cupti/gpu_records.hpp"
@@ -251,6 +252,35 @@ void describe_cupti() {
   facts::set(wire::Labelled::Cupti, 0, Kept::of(wire::Definition::Arguments, description.bytes()));
 }
 
+[[gnu::noinline]] void attach_to_cupti() {
+  state.injecting_tid = current_tid();
+  if (state.other_tool_came) return step_aside("%s", kOtherTool);
+  if (const char* cause = load_library(session::settings().cupti_path.data())) {
+    return step_aside("CUPTI was not found (%s); name it with --cupti, or see `kerntap doctor`", cause);
+  }
+  if (!subscribe()) return;
+  if (const CUptiResult result =
+          library.cuptiActivityRegisterCallbacks(on_buffer_request, on_buffer_complete);
+      result != CUPTI_SUCCESS) {
+    library.cuptiUnsubscribe(state.subscriber);
+    return step_aside("CUPTI would not take buffers: %s", library.describe(result));
+  }
+  set_status("%s", "traced");
+  describe_cupti();
+  // Since 12.9, CUPTI would report each query of an unfinished event or stream as a wait for it.
+  if (library.cuptiActivityEnableAllSyncRecords != nullptr) library.cuptiActivityEnableAllSyncRecords(0);
+  enable_control_callbacks(state.subscriber);
+  // 12.4 Update 1 and 12.5.0 deliver no callback until some kind of activity has been on.
+  if (library.cuptiActivityEnable(CUPTI_ACTIVITY_KIND_OVERHEAD) == CUPTI_SUCCESS)
+    library.cuptiActivityDisable(CUPTI_ACTIVITY_KIND_OVERHEAD);
+  Phase phase = Phase::Attaching;
+  if (!state.phase.compare_exchange_strong(phase, Phase::Attached)) return;  // after a fatal error
+  // Registered after CUPTI's own exit handlers, so it runs before them.
+  std::atexit([] {
+    if (session::is_ours()) on_spare_stack([] { gpu_records.finish(kExitWaitNs); });
+  });
+}
+
 [[gnu::noinline]] void on_first_context() {
   const SystemCallGuard system_calls;
   if (state.context_exists.exchange(true) || state.phase != Phase::Attached) return;
@@ -293,30 +323,8 @@ void on_injection() {
   const SystemCallGuard system_calls;
   Phase phase = Phase::Detached;
   if (!session::start() || !state.phase.compare_exchange_strong(phase, Phase::Attaching)) return;
-  state.injecting_tid = current_tid();
-  if (state.other_tool_came) return step_aside("%s", kOtherTool);
-  if (const char* cause = load_library(session::settings().cupti_path.data())) {
-    return step_aside("CUPTI was not found (%s); name it with --cupti, or see `kerntap doctor`", cause);
-  }
-  if (!subscribe()) return;
-  if (const CUptiResult result =
-          library.cuptiActivityRegisterCallbacks(on_buffer_request, on_buffer_complete);
-      result != CUPTI_SUCCESS) {
-    library.cuptiUnsubscribe(state.subscriber);
-    return step_aside("CUPTI would not take buffers: %s", library.describe(result));
-  }
-  set_status("%s", "traced");
-  describe_cupti();
-  // Since 12.9, CUPTI would report each query of an unfinished event or stream as a wait for it.
-  if (library.cuptiActivityEnableAllSyncRecords != nullptr) library.cuptiActivityEnableAllSyncRecords(0);
-  enable_control_callbacks(state.subscriber);
-  // 12.4 Update 1 and 12.5.0 deliver no callback until some kind of activity has been on.
-  if (library.cuptiActivityEnable(CUPTI_ACTIVITY_KIND_OVERHEAD) == CUPTI_SUCCESS)
-    library.cuptiActivityDisable(CUPTI_ACTIVITY_KIND_OVERHEAD);
-  phase = Phase::Attaching;
-  if (!state.phase.compare_exchange_strong(phase, Phase::Attached)) return;  // after a fatal error
-  // Registered after CUPTI's own exit handlers, so it runs before them.
-  std::atexit([] { gpu_records.finish(kExitWaitNs); });
+  on_spare_stack(attach_to_cupti);
+  if (state.phase != Phase::Attached) return;
   cycles::refresh(source);
   service_thread::start();
 }
@@ -340,7 +348,9 @@ void yield_to_other_tool() {
 }
 
 void on_fatal_error(const char* message) {
-  step_aside("CUPTI stopped after a fatal error: %s", message != nullptr ? message : "no reason given");
+  on_spare_stack([message] {
+    step_aside("CUPTI stopped after a fatal error: %s", message != nullptr ? message : "no reason given");
+  });
 }
 
 }  // namespace kerntap::interpose::cupti

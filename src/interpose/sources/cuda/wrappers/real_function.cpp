@@ -5,6 +5,7 @@
 
 #include "interpose/host/loader.hpp"
 #include "interpose/host/manners.hpp"
+#include "interpose/host/spare_memory.hpp"
 #include "interpose/writer/hash.hpp"
 
 namespace kerntap::interpose::cuda {
@@ -71,7 +72,7 @@ Caller* entry_for(const Dl_info& module, const void* return_address) {
 void* resolve(std::size_t wrapper, const char* name, const void* return_address) {
   const SystemCallGuard system_calls;
   const Dl_info module = module_of(return_address);
-  void* function = look_up(name, module.dli_fname);
+  void* function = on_spare_stack([&] { return look_up(name, module.dli_fname); });
   // With the loader unusable, a private runtime can be reached only through what was found earlier.
   for (const Caller* other = newest_caller; function == nullptr && other != nullptr; other = other->older)
     function = other->functions[wrapper];
