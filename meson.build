@@ -65,6 +65,7 @@ isal = dependency('libisal', required: false)
 libdw = dependency('libdw', required: false)
 libelf = dependency('libelf', required: false)
 libunwind = dependency('libunwind', required: false)
+sqlite = dependency('sqlite3', required: false)
 patchelf = find_program('patchelf', required: false)
 
 missing = []
@@ -75,6 +76,7 @@ foreach package, found : {
   'libisal-dev': isal.found(),
   'libunwind-dev': libunwind.found(),
   'libprotozero-dev': cpp.has_header('protozero/pbf_writer.hpp'),
+  'libsqlite3-dev': sqlite.found(),
   'rapidjson-dev': cpp.has_header('rapidjson/reader.h'),
   'patchelf': patchelf.found(),
   'pkg-config': find_program('pkg-config', native: true, required: false).found(),

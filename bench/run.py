@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-GROUPS = ("recording", "exporting", "pytorch", "simulated", "threads", "report", "gpu")
+GROUPS = ("recording", "exporting", "pytorch", "simulated", "threads", "report", "nsight", "gpu")
 
 
 def main() -> int:

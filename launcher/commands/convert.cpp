@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <set>
-#include <variant>
 
 #include "formats/readers.hpp"
 #include "formats/tables_writer.hpp"
@@ -42,6 +41,12 @@ std::vector<std::string> output_names(const std::vector<TraceFile>& files) {
   return names;
 }
 
+struct Outcome {
+  std::uint64_t left_out = 0;
+  std::string why_skipped{};
+  bool has_failed = false;  // and is not just a file of another kind
+};
+
 }  // namespace
 
 int convert_command(const Arguments& arguments) {
@@ -73,31 +78,36 @@ int convert_command(const Arguments& arguments) {
       throw Error(path.string() + " exists, and nothing is overwritten: choose another -o");
   }
 
-  using Outcome = std::variant<std::uint64_t, std::string>;  // the entries left out, or why it is no trace
   const auto convert = [&](std::size_t index) -> Outcome {
     make_folders(tables ? out : target(index).parent_path());
     const auto writer =
         tables ? formats::open_tables_writer(out, names[index]) : open_writer(format, target(index));
     try {
-      return files[index].read(*writer);
-    } catch (const formats::NotATrace& error) {
+      return {.left_out = files[index].read(*writer)};
+    } catch (const Error& error) {
       if (files[index].named) throw;
-      return fmt::format("skipped {}", error.what());
+      return {.why_skipped = error.what(),
+              .has_failed = dynamic_cast<const formats::NotATrace*>(&error) == nullptr};
     }
   };
   std::vector<std::string> warnings;
+  std::vector<std::string> failures;
   std::size_t written = 0;
   in_parallel(files.size(), convert, [&](std::size_t index, const Outcome& outcome) {
-    const auto* left_out = std::get_if<std::uint64_t>(&outcome);
-    if (left_out == nullptr) return warnings.push_back(std::get<std::string>(outcome));
+    if (outcome.has_failed) failures.push_back(outcome.why_skipped);
+    if (!outcome.why_skipped.empty()) return warnings.push_back("skipped " + outcome.why_skipped);
     ++written;
-    if (*left_out == 0) return;
+    if (outcome.left_out == 0) return;
     warnings.push_back(fmt::format("{}: left out {} of kinds that kerntap does not keep, such as counters",
-                                   files[index].path.string(), counted(*left_out, "event")));
+                                   files[index].path.string(), counted(outcome.left_out, "event")));
   });
-  if (written == 0) throw Error("found no trace: " + warnings.front());
+  if (written == 0) throw Error(failures.empty() ? "found no trace: " + warnings.front() : failures.front());
   print_warnings(warnings);
   print_result(fmt::format("Wrote {} to {}\n", counted(written, "trace"), printable(out.string())));
+  if (!failures.empty()) {
+    throw Error(fmt::format("{} could not be converted; the first is {}", counted(failures.size(), "file"),
+                            failures.front()));
+  }
   return 0;
 }
 

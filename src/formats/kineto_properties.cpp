@@ -54,8 +54,12 @@ std::vector<trace::Property> properties_of(const trace::TraceInfo& info) {
                                        {"profile_memory", flag(info.recorded->memory)}});
   if (!info.recorded->trace_id.empty())
     properties.push_back({"trace_id", json_string(info.recorded->trace_id)});
-  properties.push_back({std::string(kDevicesKey), json_list(info.devices, device_json)});
+  properties.push_back(devices_property(info.devices));
   return properties;
+}
+
+trace::Property devices_property(const trace::Devices& devices) {
+  return {std::string(kDevicesKey), json_list(devices, device_json)};
 }
 
 void read_devices(trace::TraceInfo& info) {

@@ -11,6 +11,8 @@ inline constexpr std::string_view kDevicesKey = "deviceProperties";
 // recording has typed.
 std::vector<trace::Property> properties_of(const trace::TraceInfo& info);
 
+trace::Property devices_property(const trace::Devices& devices);
+
 // Fills `info.devices` from its properties.
 void read_devices(trace::TraceInfo& info);
 

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <set>
 
+#include "formats/nsight/nsight_reader.hpp"
 #include "formats/readers.hpp"
 #include "support/error.hpp"
 #include "wire/recording_format.hpp"
@@ -27,6 +28,22 @@ bool is_perfetto(const fs::path& path) {
   return has_suffix(path, ".pftrace") || has_suffix(path, ".pftrace.gz");
 }
 
+bool is_nsight_export(const fs::path& path) {
+  return has_suffix(path, ".sqlite") || has_suffix(path, ".sqlite.gz");
+}
+
+bool is_nsight_report(const fs::path& path) {
+  return has_suffix(path, ".nsys-rep") || has_suffix(path, ".qdrep");
+}
+
+// A file of Nsight's that cannot be read is listed too, so that the user hears of it, unless its export
+// lies beside it.
+bool is_listed(const fs::path& path) {
+  if (is_nsight_report(path)) return !fs::exists(fs::path(path).replace_extension(".sqlite"));
+  if (has_suffix(path, ".sqlite.gz")) return !fs::exists(fs::path(path).replace_extension());
+  return is_json(path) || is_perfetto(path) || is_nsight_export(path);
+}
+
 std::vector<TraceFile> scan(const fs::path& folder) {
   std::vector<TraceFile> files;
   for (fs::recursive_directory_iterator at(folder), end; at != end; ++at) {
@@ -36,12 +53,13 @@ std::vector<TraceFile> scan(const fs::path& folder) {
         name.starts_with("part-") && path.parent_path().filename().native().starts_with("rank=");
     if (name.starts_with('.') || is_table) {
       at.disable_recursion_pending();
-    } else if (at->is_regular_file() && (is_json(path) || is_perfetto(path))) {
+    } else if (at->is_regular_file() && is_listed(path)) {
       files.push_back({path, path.lexically_relative(folder)});
     }
   }
   if (files.empty())
-    throw Error(folder.string() + " holds no trace: no file in it ends in .json, .json.gz or .pftrace");
+    throw Error(folder.string() +
+                " holds no trace: no file in it ends in .json, .json.gz, .pftrace or .sqlite");
   std::ranges::sort(files, [](const TraceFile& a, const TraceFile& b) {
     return ::strverscmp(a.path.c_str(), b.path.c_str()) < 0;
   });
@@ -58,13 +76,15 @@ fs::path cycle_folder(const fs::path& file) {
 
 fs::path TraceFile::stem() const {
   std::string name = relative;
-  for (const std::string_view suffix : {".gz", ".json", ".pftrace", ".pt.trace"}) {
+  for (const std::string_view suffix : {".gz", ".json", ".pftrace", ".sqlite", ".pt.trace"}) {
     if (has_suffix(name, suffix)) name.resize(name.size() - suffix.size());
   }
   return name;
 }
 
 std::uint64_t TraceFile::read(trace::Sink& sink) const {
+  if (is_nsight_report(path)) refuse_nsight_report(path);
+  if (is_nsight_export(path) || (!is_json(path) && is_sqlite(path))) return read_nsight_export(path, sink);
   if (!is_perfetto(path)) return read_json_trace(path, sink);
   read_perfetto_trace(path, sink);
   return 0;

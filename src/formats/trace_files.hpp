@@ -15,13 +15,14 @@ struct TraceFile {
 
   // `relative` without the suffixes of its format.
   [[nodiscard]] std::filesystem::path stem() const;
-  // With the reader that its name calls for. Returns the number of entries left out.
+  // With the reader that its name calls for; a database may have any name. Returns the number of entries left
+  // out.
   std::uint64_t read(trace::Sink& sink) const;  // NOLINT(modernize-use-nodiscard)
 };
 
-// The files among `paths` and the JSON and Perfetto files anywhere under the folders, each once, in natural
-// order. all-cycles/ is left out where the cycles that it repeats are there too. Throws Error if there is
-// none.
+// The files among `paths` and the JSON, Perfetto and Nsight files anywhere under the folders, each once, in
+// natural order. all-cycles/ is left out where the cycles that it repeats are there too. Throws Error if
+// there is none.
 std::vector<TraceFile> find_trace_files(const std::vector<std::string>& paths);
 
 }  // namespace kerntap::formats
