@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 
@@ -43,13 +44,14 @@ std::optional<std::string> CommandLine::text(const std::string& flag) const {
   return values_.at(flag).front();
 }
 
-std::size_t CommandLine::count(const std::string& flag, std::size_t otherwise) const {
+std::size_t CommandLine::count(const std::string& flag, std::size_t otherwise, std::size_t least) const {
   const auto word = text(flag);
   if (!word) return otherwise;
   std::size_t number = 0;
   const char* end = word->data() + word->size();
-  if (std::from_chars(word->data(), end, number).ptr != end || number == 0) {
-    reject(fmt::format("--{} needs a whole number above 0, not '{}'", flag, *word));
+  const auto [stop, error] = std::from_chars(word->data(), end, number);
+  if (stop != end || error != std::errc{} || number < least) {
+    reject(fmt::format("--{} needs a whole number{}, not '{}'", flag, least == 0 ? "" : " above 0", *word));
   }
   return number;
 }
@@ -67,6 +69,24 @@ double CommandLine::percentage(const std::string& flag, double otherwise) const 
 
 void CommandLine::reject(std::string_view why) const {
   throw Error(fmt::format("{}; see `kerntap {} --help`", why, command_));
+}
+
+NamePatterns::NamePatterns(const CommandLine& line, const std::string& flag) {
+  for (const std::string& text : line.all(flag)) {
+    auto pattern = std::make_unique<regex_t>();
+    if (::regcomp(pattern.get(), text.c_str(), REG_EXTENDED | REG_NOSUB) != 0)
+      line.reject(fmt::format("--{} needs a regular expression, not '{}'", flag, text));
+    patterns_.emplace_back(pattern.release(), [](regex_t* compiled) {
+      ::regfree(compiled);
+      delete compiled;
+    });
+  }
+}
+
+bool NamePatterns::match(const std::string& name) const {
+  return std::ranges::any_of(patterns_, [&](const auto& pattern) {
+    return ::regexec(pattern.get(), name.c_str(), 0, nullptr, 0) == 0;
+  });
 }
 
 void print_result(std::string_view text) {

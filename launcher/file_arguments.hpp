@@ -1,7 +1,10 @@
 // The command lines of report, diff, check and convert.
 #pragma once
 
+#include <regex.h>
+
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -26,7 +29,8 @@ class CommandLine {
   [[nodiscard]] bool has(const std::string& flag) const { return values_.contains(flag); }
   [[nodiscard]] std::vector<std::string> all(const std::string& flag) const;
   [[nodiscard]] std::optional<std::string> text(const std::string& flag) const;
-  [[nodiscard]] std::size_t count(const std::string& flag, std::size_t otherwise) const;
+  [[nodiscard]] std::size_t count(const std::string& flag, std::size_t otherwise,
+                                  std::size_t least = 1) const;
   // "10" or "10%", as a fraction.
   [[nodiscard]] double percentage(const std::string& flag, double otherwise) const;
 
@@ -36,6 +40,18 @@ class CommandLine {
   std::string command_;
   std::map<std::string, std::vector<std::string>> values_;
   std::vector<std::string> operands_;
+};
+
+// The regular expressions given for one flag.
+class NamePatterns {
+ public:
+  NamePatterns(const CommandLine& line, const std::string& flag);
+
+  [[nodiscard]] bool empty() const { return patterns_.empty(); }
+  [[nodiscard]] bool match(const std::string& name) const;
+
+ private:
+  std::vector<std::shared_ptr<regex_t>> patterns_;
 };
 
 // To standard output. Throws Error if it is full or closed.

@@ -6,11 +6,15 @@
 
 #include "export/recovery.hpp"
 #include "formats/readers.hpp"
+#include "repeats.hpp"
 #include "support/parallel.hpp"
 #include "support/text.hpp"
+#include "wire/recording_format.hpp"
 
 namespace kerntap::launcher {
 namespace {
+
+namespace fs = std::filesystem;
 
 // kerntap's traces name their run. In others', a rank that turns up again, in another folder or as another
 // process, begins the next run. So does another world size.
@@ -29,20 +33,41 @@ class RunNames {
   std::map<std::pair<int, int>, std::map<Origin, std::size_t>> origins_;
 };
 
-// Unpacking or converting a trace leaves two files with the same events.
-class Copies {
- public:
-  // The file that was seen first: `file` itself, unless it is a copy.
-  const std::filesystem::path& original(const formats::TraceFile& file, const trace::TraceInfo& info) {
-    const std::string origin = info.run.empty() ? file.path.parent_path().string() : info.run;
-    return first_.try_emplace({origin, file.stem().filename(), info.cycle, info.rank}, file.path)
-        .first->second;
+// A path that exists here is made absolute. Any other is matched as it was typed.
+std::vector<std::string> code_paths(const CommandLine& line, const std::string& flag) {
+  std::vector<std::string> paths;
+  for (const std::string& typed : line.all(flag)) {
+    if (typed.empty()) line.reject(fmt::format("--{} needs a file or a folder", flag));
+    std::error_code absent;
+    const fs::path real = fs::canonical(typed, absent);
+    paths.push_back((absent ? fs::path(typed) : fs::absolute(typed)).lexically_normal());
+    if (!absent) paths.push_back(real);
   }
+  return paths;
+}
 
- private:
-  using Identity = std::tuple<std::string, std::string, std::optional<int>, std::optional<int>>;
-  std::map<Identity, std::filesystem::path> first_;
-};
+// Earlier cycles first, in whatever order they were named.
+void sort_by_cycle(std::vector<formats::TraceFile>& files) {
+  const auto cycle_of = [](const formats::TraceFile& file) {
+    fs::path folder = file.path.parent_path();
+    if (folder.filename() == wire::kWorkersFolder) folder = folder.parent_path();
+    const std::string name = wire::is_cycle_folder(folder) ? folder.filename() : "";
+    return std::pair(name.size(), name);
+  };
+  std::ranges::stable_sort(files, {}, cycle_of);
+}
+
+void require_steps(const Reading& reading, const analysis::Interpretation& asked) {
+  if (std::ranges::any_of(reading.runs, [](const auto& run) { return !run.all_steps().empty(); })) return;
+  if (asked.skipped_steps != 0) {
+    throw Error(
+        fmt::format("--skip-steps {} leaves no step: no trace has more than that", asked.skipped_steps));
+  }
+  if (!asked.step_name.value_or("").empty()) {
+    throw Error(fmt::format("--step {}: no finished range has this name; `kerntap report` lists the ranges",
+                            *asked.step_name));
+  }
+}
 
 }  // namespace
 
@@ -51,6 +76,14 @@ analysis::Thresholds thresholds_from(const CommandLine& line) {
   return {.count = line.percentage(kCountThresholdFlag.name, usual.count),
           .gpu_time = line.percentage(kThresholdFlag.name, usual.gpu_time),
           .host_time = line.percentage(kHostThresholdFlag.name, usual.host_time)};
+}
+
+analysis::Interpretation interpretation_from(const CommandLine& line) {
+  return {.step_name = line.text(kStepFlag.name),
+          .skipped_steps = line.count(kSkipStepsFlag.name, 0, 0),
+          .is_communication = [patterns = NamePatterns(line, kCommunicationFlag.name)](
+                                  const std::string& name) { return patterns.match(name); },
+          .code = {code_paths(line, kOwnCodeFlag.name), code_paths(line, kLibraryCodeFlag.name)}};
 }
 
 std::vector<formats::TraceFile> find_traces(const std::vector<std::string>& paths) {
@@ -62,41 +95,61 @@ std::vector<formats::TraceFile> find_traces(const std::vector<std::string>& path
 }
 
 Reading read_runs(const std::vector<std::string>& paths, const analysis::Request& request) {
-  using Outcome = std::variant<analysis::Summary, std::string>;
-  const std::vector<formats::TraceFile> files = find_traces(paths);
-  const auto summarize = [&](std::size_t index) -> Outcome {
-    const formats::TraceFile& file = files[index];
+  struct Skipped {
+    std::string why;
+    bool may_be_a_trace = false;
+  };
+  using Outcome = std::variant<analysis::Summary, Skipped>;
+  std::vector<formats::TraceFile> files = find_traces(paths);
+  sort_by_cycle(files);
+  const auto summarize = [&](std::size_t index, const analysis::Request& asked) {
+    std::uint64_t left_out = 0;
+    analysis::Summary summary = analysis::summarize(
+        files[index].path, index, asked, [&](trace::Sink& sink) { left_out = files[index].read(sink); });
+    if (left_out != 0)
+      summary.traces.front().skipped["counters and other entries that are not spans"] = left_out;
+    return summary;
+  };
+  const auto try_file = [&](std::size_t index) -> Outcome {
     try {
-      return analysis::summarize(file.path, index, request, [&](trace::Sink& sink) { file.read(sink); });
-    } catch (const formats::NotATrace& error) {
-      if (file.named) throw;
-      return error.what();
+      return summarize(index, request);
+    } catch (const Error& error) {
+      if (files[index].named) throw;
+      return Skipped{error.what(), dynamic_cast<const formats::NotATrace*>(&error) == nullptr};
     }
   };
 
   Reading reading;
   RunNames names;
-  Copies copies;
+  Copies copies(files);
+  Dumps dumps;
+  std::set<std::string> unreadable;
   std::map<std::string, std::size_t> places;
-  in_parallel(files.size(), summarize, [&](std::size_t index, Outcome outcome) {
-    auto* summary = std::get_if<analysis::Summary>(&outcome);
-    if (summary == nullptr) return reading.warnings.push_back("skipped " + std::get<std::string>(outcome));
-    const formats::TraceFile& file = files[index];
-    const trace::TraceInfo& info = summary->traces.front().info;
-    if (const auto& original = copies.original(file, info); original != file.path && !file.named) {
-      return reading.warnings.push_back(
-          fmt::format("skipped {}: taken for a copy of {}", file.path.string(), original.string()));
+  in_parallel(files.size(), try_file, [&](std::size_t index, Outcome outcome) {
+    if (const auto* skipped = std::get_if<Skipped>(&outcome)) {
+      if (skipped->may_be_a_trace) return void(unreadable.insert("skipped " + skipped->why));
+      return reading.warnings.push_back("skipped " + skipped->why);
     }
-    const auto [place, added] = places.try_emplace(names.of(file, info), places.size());
+    auto& summary = std::get<analysis::Summary>(outcome);
+    const formats::TraceFile& file = files[index];
+    if (const auto original = copies.original_of(file, summary.traces.front())) {
+      return reading.warnings.push_back(
+          fmt::format("skipped {}: taken for a copy of {}", file.path.string(), *original));
+    }
+    if (const auto counted = dumps.overlap(summary.traces.front())) {
+      analysis::Request rest = request;
+      rest.interpretation.already_counted = counted;
+      summary = summarize(index, rest);
+    }
+    const auto [place, added] =
+        places.try_emplace(names.of(file, summary.traces.front().info), places.size());
     if (added) reading.runs.emplace_back();
-    reading.runs[place->second].merge(std::move(*summary));
+    reading.runs[place->second].merge(std::move(summary));
   });
-  if (reading.runs.empty()) throw Error("found no trace: " + reading.warnings.front());
-  if (!request.step_name.value_or("").empty() &&
-      std::ranges::none_of(reading.runs, &analysis::Summary::has_steps)) {
-    throw Error(fmt::format("--step {}: no finished range has this name; `kerntap report` lists the ranges",
-                            *request.step_name));
-  }
+  if (reading.runs.empty())
+    throw Error("found no trace: " + (unreadable.empty() ? reading.warnings.front() : *unreadable.begin()));
+  for (analysis::Summary& run : reading.runs) run.unreadable_files = unreadable;
+  require_steps(reading, request.interpretation);
   return reading;
 }
 

@@ -12,6 +12,13 @@
 namespace kerntap::launcher {
 
 inline constexpr Flag kStepFlag = {"step", "NAME", "Take the ranges of this name as the steps"};
+inline constexpr Flag kSkipStepsFlag = {"skip-steps", "N",
+                                        "Leave out each trace's first N steps, as warm-up"};
+inline constexpr Flag kCommunicationFlag = {"communication", "REGEX",
+                                            "More kernels that are communication; may be repeated"};
+inline constexpr Flag kOwnCodeFlag = {"own-code", "PATH",
+                                      "A file or folder of your own code; may be repeated"};
+inline constexpr Flag kLibraryCodeFlag = {"library-code", "PATH", "One that is not; may be repeated"};
 inline constexpr Flag kTopFlag = {"top", "N", "Rows in each list on the terminal (10)"};
 inline constexpr Flag kThresholdFlag = {"threshold", "PERCENT",
                                         "The least change of GPU time that counts (10)"};
@@ -21,6 +28,8 @@ inline constexpr Flag kCountThresholdFlag = {"count-threshold", "PERCENT",
 inline constexpr std::size_t kTopRows = 10;
 
 analysis::Thresholds thresholds_from(const CommandLine& line);
+// From --step, --skip-steps, --communication, --own-code and --library-code.
+analysis::Interpretation interpretation_from(const CommandLine& line);
 
 // First finishes any recording that a kill left in a folder among `paths`.
 std::vector<formats::TraceFile> find_traces(const std::vector<std::string>& paths);

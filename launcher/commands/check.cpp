@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <regex.h>
 #include <spawn.h>
 #include <sys/wait.h>
 
@@ -26,36 +25,6 @@ constexpr std::string_view kUsage = R"(Examples:
 Usage: kerntap check --baseline FILE [OPTIONS] (PATH... | -- [RUN OPTIONS] PROGRAM [ARGS...])
 Exits 0 if nothing regressed, 1 if something did, and 2 if there is nothing sound to judge.
 )";
-
-// The regular expressions given for one flag.
-class Patterns {
- public:
-  Patterns(const CommandLine& line, const std::string& flag) {
-    for (const std::string& text : line.all(flag)) {
-      regex_t pattern;
-      if (::regcomp(&pattern, text.c_str(), REG_EXTENDED | REG_NOSUB) != 0) {
-        line.reject(fmt::format("--{} needs a regular expression, not '{}'", flag, text));
-      }
-      patterns_.emplace_back(new regex_t(pattern));
-    }
-  }
-
-  [[nodiscard]] bool empty() const { return patterns_.empty(); }
-  [[nodiscard]] bool match(const std::string& name) const {
-    return std::ranges::any_of(patterns_, [&](const auto& pattern) {
-      return ::regexec(pattern.get(), name.c_str(), 0, nullptr, 0) == 0;
-    });
-  }
-
- private:
-  struct Free {
-    void operator()(regex_t* pattern) const {
-      ::regfree(pattern);
-      delete pattern;
-    }
-  };
-  std::vector<std::unique_ptr<regex_t, Free>> patterns_;
-};
 
 class TemporaryFolder {
  public:
@@ -108,7 +77,7 @@ void record(const Arguments& program, const std::string& folder, bool keep_stdou
     throw Error("the program recorded nothing");
 }
 
-Profile measure(const CommandLine& line, const Arguments& program, const std::optional<std::string>& step) {
+Profile measure(const CommandLine& line, const Arguments& program, const analysis::Interpretation& asked) {
   std::vector<std::string> paths = line.operands();
   std::optional<TemporaryFolder> temporary;
   if (!program.empty()) {
@@ -119,7 +88,7 @@ Profile measure(const CommandLine& line, const Arguments& program, const std::op
       record(program, paths.emplace_back(folder), line.has("json"));
     }
   }
-  const Reading reading = read_runs(paths, {.samples = true, .step_name = step});
+  const Reading reading = read_runs(paths, {.samples = true, .interpretation = asked});
   print_warnings(reading.warnings);
   if (reading.runs.size() > paths.size())
     print_warnings({fmt::format("found {} runs, which are pooled", reading.runs.size())});
@@ -127,7 +96,8 @@ Profile measure(const CommandLine& line, const Arguments& program, const std::op
   Profile profile = gated(make_profile(reading.runs));
   if (profile.metrics.empty())
     throw Error("the traces hold no kernel, launch, copy, operator or range to judge");
-  profile.step_name = step;
+  profile.step_name = asked.step_name;
+  profile.skipped_steps = asked.skipped_steps;
   return profile;
 }
 
@@ -135,7 +105,7 @@ int update(const CommandLine& line, const Arguments& program, const fs::path& pa
   if (std::error_code unknown; fs::is_regular_file(path, unknown) && !fs::is_empty(path, unknown)) {
     analysis::require_baseline(path);
   }
-  const Profile profile = measure(line, program, line.text(kStepFlag.name));
+  const Profile profile = measure(line, program, interpretation_from(line));
   if (!line.has("counts-only")) print_warnings(loose_times(profile));
   save_file(path, baseline_text(profile));
   print_result(fmt::format("Wrote {}: {} from {}\n", printable(path.string()),
@@ -177,6 +147,10 @@ int check_command(const Arguments& arguments) {
        {"runs", "N", "Run the program N times and pool the runs (1)"},
        {"output,o", "DIR", "Keep the program's traces there"},
        kStepFlag,
+       kSkipStepsFlag,
+       kCommunicationFlag,
+       kOwnCodeFlag,
+       kLibraryCodeFlag,
        kThresholdFlag,
        kHostThresholdFlag,
        kCountThresholdFlag,
@@ -196,8 +170,8 @@ int check_command(const Arguments& arguments) {
     line.reject("--runs and --output need a program after --");
   if (program.empty() && looks_like_a_program(line.operands().front()))
     line.reject(line.operands().front() + " is not a trace or a folder: to run a program, put -- before it");
-  const Patterns only(line, "only");
-  const Patterns ignored(line, "ignore");
+  const NamePatterns only(line, "only");
+  const NamePatterns ignored(line, "ignore");
   analysis::GateOptions options{thresholds_from(line), line.has("counts-only"), [&](const std::string& name) {
                                   return (only.empty() || only.match(name)) && !ignored.match(name);
                                 }};
@@ -209,8 +183,10 @@ int check_command(const Arguments& arguments) {
     if (std::error_code unknown; !fs::exists(*path, unknown))
       throw Error(*path + " does not exist: write it with --update");
     Profile baseline = analysis::read_baseline(*path);
-    const auto step = line.has(kStepFlag.name) ? line.text(kStepFlag.name) : baseline.step_name;
-    verdict = judge(std::move(baseline), measure(line, program, step), options);
+    analysis::Interpretation asked = interpretation_from(line);
+    if (!line.has(kStepFlag.name)) asked.step_name = baseline.step_name;
+    if (!line.has(kSkipStepsFlag.name)) asked.skipped_steps = baseline.skipped_steps;
+    verdict = judge(std::move(baseline), measure(line, program, asked), options);
   } catch (const Error& error) {
     verdict.error = error.what();
     save_reports(line, verdict);

@@ -31,6 +31,10 @@ int diff_command(const Arguments& arguments) {
   const CommandLine line("diff", kUsage,
                          {{"json", nullptr, "Print every change as JSON"},
                           kStepFlag,
+                          kSkipStepsFlag,
+                          kCommunicationFlag,
+                          kOwnCodeFlag,
+                          kLibraryCodeFlag,
                           kTopFlag,
                           kThresholdFlag,
                           kHostThresholdFlag,
@@ -41,7 +45,7 @@ int diff_command(const Arguments& arguments) {
   const analysis::Thresholds thresholds = thresholds_from(line);
   const std::size_t rows = line.count(kTopFlag.name, kTopRows);
 
-  analysis::Request request{.samples = true, .step_name = line.text(kStepFlag.name)};
+  analysis::Request request{.samples = true, .interpretation = interpretation_from(line)};
   std::vector<std::string> warnings;
   const auto read_both = [&] {
     return std::array{read_profile(line.operands()[0], request, warnings),
@@ -51,7 +55,7 @@ int diff_command(const Arguments& arguments) {
   const auto& [before, after] = profiles;
   if (before.has_steps() != after.has_steps()) {
     warnings = {"only one side has steps, so whole cycles are compared"};
-    request.step_name = "";
+    request.interpretation.step_name = "";
     profiles = read_both();
   }
   if (before.gpus != after.gpus) {

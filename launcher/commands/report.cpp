@@ -67,6 +67,10 @@ int report_command(const Arguments& arguments) {
                           {"html", "FILE", "Write a page that works offline"},
                           {"by-shape", nullptr, "Also list operators by the shapes of their inputs"},
                           kStepFlag,
+                          kSkipStepsFlag,
+                          kCommunicationFlag,
+                          kOwnCodeFlag,
+                          kLibraryCodeFlag,
                           kTopFlag,
                           {"run", "ID", "Of a folder with several runs, take this one"},
                           {"merge-runs", nullptr, "Add up all the runs in a folder"}},
@@ -83,7 +87,7 @@ int report_command(const Arguments& arguments) {
 
   const analysis::Request request{.shapes = line.has("by-shape"),
                                   .flame = page || line.has("folded"),
-                                  .step_name = line.text(kStepFlag.name)};
+                                  .interpretation = interpretation_from(line)};
   Reading reading = read_runs(line.operands(), request);
   const Summary summary = choose_run(reading, line);
   std::vector<std::string> warnings = std::move(reading.warnings);

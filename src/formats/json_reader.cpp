@@ -247,6 +247,8 @@ class Reader {
     set_category(event, entry.cat.text);
     if (event.instant && entry.cat.text.empty() && event.name == "[memory]")
       event.category = Category::HostInstant;
+    // The profiler that PyTorch had before Kineto wrote no categories.
+    if (entry.cat.text.empty() && entry.pid.text == "CPU functions") event.category = Category::Operator;
     (event.category == Category::Other ? unknown_spans_ : known_spans_) = true;
     event.pid = row_id(entry.pid, {});
     event.tid = row_id(entry.tid, event.pid);

@@ -9,6 +9,7 @@
 #include <charconv>
 #include <cstring>
 
+#include "support/json_mending.hpp"
 #include "support/text.hpp"
 
 namespace kerntap {
@@ -149,6 +150,18 @@ char JsonStream::peek() {
   return text_[at_];
 }
 
+bool JsonStream::parse_mended(bool flatten) {
+  const auto mend = [this] { return mend_json(std::string_view(text_).substr(at_)); };
+  std::optional<MendedJson> mended = mend();
+  // Kineto's events are small. A quote out of place would have this search the whole file.
+  while (!mended && size_ - at_ < kWindow && refill()) mended = mend();
+  if (!mended) return false;
+  mended_copy_ = mended_ = std::move(mended->text);
+  if (parser_->parse(mended_.data(), mended_copy_.data(), flatten).IsError()) return false;
+  at_ += mended->replaced;
+  return true;
+}
+
 void JsonStream::parse(bool flatten) {
   rapidjson::ParseResult result;
   bool reached_end = false;
@@ -156,7 +169,9 @@ void JsonStream::parse(bool flatten) {
     result = parser_->parse(text_.data() + at_, copy_.data() + at_, flatten);
     reached_end = at_ + parser_->parsed() >= size_;
   } while (reached_end && refill());
-  at_ = std::min(size_, at_ + parser_->parsed());
+  const std::size_t parsed = parser_->parsed();
+  if (result.IsError() && !reached_end && parse_mended(flatten)) return;
+  at_ = std::min(size_, at_ + parsed);
   if (!result.IsError()) return;
   if (result.Code() == rapidjson::kParseErrorTermination) {
     throw failure(fmt::format("nested more than {} levels deep", kDeepestNesting));

@@ -80,6 +80,7 @@ class JsonStream {
 
   bool refill();
   void parse(bool flatten);
+  bool parse_mended(bool flatten);
   void sequence(char open, char close, const std::function<void()>& visit);
   [[nodiscard]] Error unexpected(std::string_view wanted);
 
@@ -89,6 +90,8 @@ class JsonStream {
   // Parsing in place spoils the text, so it works on a copy: a value cut by the window is tried again.
   std::string text_;
   std::string copy_;
+  std::string mended_;
+  std::string mended_copy_;
   std::size_t at_ = 0;
   std::size_t size_ = 0;
   bool exhausted_ = false;

@@ -1,4 +1,4 @@
 trace = declare_dependency(
-  link_with: static_library('trace', 'occupancy.cpp', 'rows.cpp', 'value.cpp', dependencies: [support, cuda_headers]),
+  link_with: static_library('trace', 'occupancy.cpp', 'own_code.cpp', 'rows.cpp', 'value.cpp', dependencies: [support, cuda_headers]),
   dependencies: support,
 )

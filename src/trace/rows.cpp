@@ -128,9 +128,10 @@ void RowFilter::end(const TraceInfo& info) {
   Filter::end(info);
 }
 
+// Kineto sorts a thread by its own id, which may be as large.
 std::optional<SideRow> side_row_of(const Track& track) {
   const std::int64_t side = track.sort_index % kSpacing - 1;
-  if (track.tid.value_or(0) < kFirstSideTid || side < 0 || side >= std::ssize(kSideNames))
+  if (track.tid.value_or(0) < kFirstSideTid || track.sort_index == track.tid || side < 0 || side >= std::ssize(kSideNames))
     return std::nullopt;
   return SideRow{track.sort_index / kSpacing, static_cast<Side>(side)};
 }

@@ -28,6 +28,9 @@ struct Row {
   auto operator<=>(const Row&) const = default;
 };
 
+// An argument that tells kerntap's ProfilerStep#N from those of a program's own profiler.
+inline constexpr std::string_view kOwnStepKey = "counted by";
+
 // The process of CUPTI's own work.
 inline constexpr std::int64_t kOverheadPid = -1;
 

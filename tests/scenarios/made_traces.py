@@ -43,9 +43,21 @@ class Made:
     def step(self, number, ts, dur):
         return self.span("user_annotation", f"ProfilerStep#{number}", ts, dur)
 
-    def call(self, name, ts, dur=1, at=None, function="forward"):
+    def own_step(self, number, ts, dur):
+        """As kerntap records it."""
+        event = self.step(number, ts, dur)
+        event["args"]["counted by"] = "kerntap"
+        return event
+
+    def to_side_row(self, event):
+        row = {"pid": event["pid"], "tid": 10_000_000 + len(self.events)}
+        self.events.append({"ph": "M", "name": "thread_sort_index", "args": {"sort_index": 8 * event["tid"] + 1}} | row)
+        event.update(row)
+        return event
+
+    def call(self, name, ts, dur=1, at=None, function="forward", tid=1):
         """`at` is a file:line in `function`."""
-        event = self.span("cuda_runtime", name, ts, dur, correlation=next(self.correlations))
+        event = self.span("cuda_runtime", name, ts, dur, tid=tid, correlation=next(self.correlations))
         if at:
             file, line = at.rsplit(":", 1)
             self.frames[at] = {"name": function, "file": file, "line": int(line)}

@@ -106,7 +106,7 @@ TEST_CASE("a span on a side row has its real thread again after a trip through a
       {.category = Category::Range, .side = trace::Side::Ranges, .name = "crossing", .pid = 40, .tid = 41});
   rows.end(info);
 
-  analysis::Timeline timeline(std::nullopt, false);
+  analysis::Timeline timeline({}, false);
   is_json ? static_cast<void>(formats::read_json_trace(path, timeline))
           : formats::read_perfetto_trace(path, timeline);
   CHECK(timeline.thread_of(0) == std::pair<std::int64_t, std::int64_t>{40, 41});

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "analysis/compare/changes.hpp"
+#include "analysis/walk/communication.hpp"
 #include "support/json_stream.hpp"
 #include "support/json_text.hpp"
 
@@ -32,6 +33,7 @@ JsonObject metric_json(const std::pair<const MetricKey, Metric>& entry) {
     object.raw("noise", fmt::format("{:.4f}", std::hypot(metric.error, metric.spread)));
     if (metric.longest_ns > 0) object.time("longest_us", std::llround(metric.longest_ns));
   }
+  if (key.is_communication && !is_communication_kernel(key.name)) object.add("communication", true);
   object.add("name", key.name);
   if (metric.places.empty()) return object;
   return object.list("sites", metric.places, [](const auto& site) {
@@ -60,6 +62,8 @@ class BaselineReader {
         (key == "steps" ? profile_.steps : profile_.cycles) = static_cast<std::int64_t>(number(-1));
       } else if (key == "step") {
         profile_.step_name = json_.value().text;
+      } else if (key == "skip_steps") {
+        profile_.skipped_steps = static_cast<std::size_t>(number());
       } else if (key == "gpus") {
         json_.elements([this] { profile_.gpus.emplace(json_.value().text); });
       } else if (key == "metrics") {
@@ -111,6 +115,8 @@ class BaselineReader {
         key.unit = unit == "step" ? Unit::Step : Unit::Cycle;
       } else if (member == "name") {
         key.name = json_.value().text;
+      } else if (member == "communication") {
+        key.is_communication = json_.value().text == "true";
       } else if (member == "sites") {
         json_.elements([&] { read_site(metric); });
       } else {
@@ -118,6 +124,7 @@ class BaselineReader {
       }
     });
     if (!missing.empty()) throw json_.failure(fmt::format("a metric has no \"{}\"", *missing.begin()));
+    key.is_communication |= key.measure == Measure::Kernel && is_communication_kernel(key.name);
     const auto take = [&](const char* name, double otherwise) {
       const auto node = numbers.extract(name);
       return node ? node.mapped() : otherwise;
@@ -157,6 +164,7 @@ std::string baseline_text(const Profile& profile) {
   JsonObject document = JsonObject::document();
   document.add(kVersionKey, kVersion);
   if (profile.step_name) document.add("step", *profile.step_name);
+  if (profile.skipped_steps != 0) document.add("skip_steps", profile.skipped_steps);
   return document.add("runs", profile.runs)
       .add("ranks", profile.ranks)
       .add("steps", profile.steps)

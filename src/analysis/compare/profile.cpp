@@ -85,7 +85,7 @@ std::pair<Metric, Errors> measure(const Series& series, std::size_t units, bool 
 }
 
 bool waits(const MetricKey& key) {
-  if (key.measure == Measure::Kernel) return is_communication_kernel(key.name);
+  if (key.measure == Measure::Kernel) return key.is_communication;
   return key.measure == Measure::Copy && is_host_copy(key.name);
 }
 
@@ -210,9 +210,7 @@ bool is_gpu_time(const Profile& profile, Measure measure) {
          (measure == Measure::Site && !profile.gpus.empty());
 }
 
-bool is_compute(const MetricKey& key) {
-  return key.measure == Measure::Kernel && !is_communication_kernel(key.name);
-}
+bool is_compute(const MetricKey& key) { return key.measure == Measure::Kernel && !key.is_communication; }
 
 bool is_host_work(const MetricKey& key) {
   return key.measure == Measure::Operator ||

@@ -47,6 +47,7 @@ struct Profile {
   std::set<std::string> gpus;
   std::map<MetricKey, Metric> metrics;
   std::optional<std::string> step_name{};  // in a baseline: what --step was
+  std::size_t skipped_steps = 0;           // and --skip-steps
   // What the host's short operations lose in a disturbed step, as a fraction of their usual time.
   double stalls = 0;
 

@@ -25,9 +25,8 @@ JsonObject row(Kind kind, const std::string& name, const Stats& stats) {
   return object;
 }
 
-JsonObject gpu_json(const Usage& usage) {
-  return JsonObject()
-      .time("span_us", usage.span_ns)
+JsonObject with_usage(JsonObject object, const Usage& usage) {
+  return object.time("span_us", usage.span_ns)
       .time("busy_us", usage.busy_ns)
       .time("compute_us", usage.compute_ns)
       .time("idle_us", usage.idle_ns())
@@ -48,9 +47,35 @@ JsonObject gpu_json(const Usage& usage) {
       });
 }
 
+JsonObject gpu_json(const TraceSummary& trace) {
+  return with_usage({}, trace.usage).list("devices", trace.devices, [](const DeviceUsage& device) {
+    return with_usage(JsonObject().add("device", device.device).add("rank", device.rank), device.usage);
+  });
+}
+
+JsonObject with_step_usage(JsonObject object, const StepUsage& step) {
+  return object.time("duration_us", step.duration_ns)
+      .time("gpu_us", step.gpu_ns)
+      .add("kernels", step.kernels)
+      .add("syncs", step.syncs);
+}
+
+std::string step_times_json(const std::vector<StepUsage>& steps) {
+  const auto times = step_times(steps);
+  if (!times) return "null";
+  return JsonObject()
+      .add("count", times->count)
+      .time("mean_us", times->mean_ns)
+      .time("median_us", times->median_ns)
+      .time("p95_us", times->p95_ns)
+      .text();
+}
+
 JsonObject trace_json(const TraceSummary& trace) {
   JsonObject memory;
   for (const auto& [device, bytes] : trace.peak_memory) memory.add(device, bytes);
+  JsonObject skipped;
+  for (const auto& [kind, count] : trace.skipped) skipped.add(kind, count);
   return JsonObject()
       .add("path", trace.path)
       .add("rank", trace.info.rank)
@@ -60,15 +85,16 @@ JsonObject trace_json(const TraceSummary& trace) {
       .text_or_null("run", trace.info.run)
       .text_or_null("host", trace.info.host)
       .time("wall_us", trace.wall_ns)
-      .add("gpu", gpu_json(trace.usage))
+      .add("gpu", gpu_json(trace))
       .add("peak_memory_bytes", memory)
-      .list("steps", trace.usage.steps, [](const StepUsage& step) {
-        return JsonObject()
-            .add("step", step.number)
-            .time("duration_us", step.duration_ns)
-            .time("gpu_us", step.gpu_ns)
-            .add("kernels", step.kernels)
-            .add("syncs", step.syncs);
+      .add("skipped", skipped)
+      .add("start_up", with_step_usage({}, trace.steps.start_up))
+      .add("outside_steps", with_step_usage({}, trace.steps.rest))
+      .raw("step_time", step_times_json(trace.steps.each))
+      .list("steps", trace.steps.each, [&](const StepUsage& step) {
+        JsonObject object = with_step_usage(JsonObject().add("step", step.number), step);
+        if (trace.processes.size() > 1) object.add("rank", step.rank);
+        return object;
       });
 }
 
@@ -117,7 +143,13 @@ void add_totals(JsonObject& report, const Totals& totals) {
         .text_or_null("function", entry.second.first)
         .text_or_null("source", entry.second.second);
   });
-  report.list("lines", totals.ranked_lines(), [&](const auto* entry) {
+  report.add("outside", JsonObject()
+                            .time("ops_gpu_us", totals.gpu_outside_operators_ns)
+                            .time("ranges_gpu_us", totals.gpu_outside_ranges_ns));
+  auto lines = totals.ranked_lines();
+  const std::pair<const std::string, LineStats> rest(kNoLine, totals.without_line);
+  if (!lines.empty() && totals.weight(rest.second).count != 0) lines.push_back(&rest);
+  report.list("lines", lines, [&](const auto* entry) {
     const auto& [source, line] = *entry;
     return with_times(JsonObject().add("source", source), totals.weight(line))
         .text_or_null("function", line.function)
@@ -135,6 +167,7 @@ std::string json_report(const Summary& summary, const std::vector<std::string>& 
       .list("warnings", warnings, json_string)
       .list("gpus", summary.gpu_models(), json_string)
       .list("traces", summary.traces, trace_json)
+      .raw("step_time", step_times_json(summary.all_steps()))
       .add("ranks", ranks_json(summary))
       .list("findings", summary.all_findings(), finding_json);
   add_totals(report, summary.totals);

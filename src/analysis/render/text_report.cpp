@@ -33,10 +33,10 @@ std::string short_path(const std::string& path) {
   return cut == std::string::npos ? path : "..." + path.substr(cut);
 }
 
-std::string label(const TraceSummary& trace) {
+std::string label(const TraceSummary& trace, std::optional<int> rank) {
   std::vector<std::string> parts;
   if (trace.info.cycle) parts.push_back(fmt::format("cycle {}", *trace.info.cycle));
-  if (trace.info.rank) parts.push_back(fmt::format("rank {}", *trace.info.rank));
+  if (rank) parts.push_back(fmt::format("rank {}", *rank));
   if (trace.info.own) parts.push_back(fmt::format("pid {}", trace.info.pid));
   if (!trace.info.own) parts.emplace_back(without_folders(trace.path));
   return fmt::to_string(fmt::join(parts, ", "));
@@ -63,12 +63,23 @@ class TextReport {
   }
 
  private:
-  template <class Items, class Cells>
-  void table(TextTable::Row heading, const Items& items, Cells cells) {
+  // The rows that do not fit are added up, so that the table still adds up to its whole. `take` gives
+  // an item's name and figures, and `further` rows come last.
+  template <class Sum, class Items, class Take, class Cells>
+  void table(TextTable::Row heading, const Items& items, Take take, Cells cells,
+             const std::vector<std::pair<std::string, Sum>>& further = {}) {
+    if (items.empty()) return;
     TextTable table(std::move(heading));
-    for (std::size_t i = 0; i < std::min(rows_, items.size()); ++i) table.add(cells(items[i]));
+    Sum rest;
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      const auto [name, figures] = take(items[i]);
+      if (i < rows_) table.add(cells(figures, name));
+      if (i >= rows_) rest.merge(figures);
+    }
+    if (items.size() > rows_)
+      table.add(cells(rest, fmt::format("... and {} more (see --top)", items.size() - rows_)));
+    for (const auto& [name, figures] : further) table.add(cells(figures, name));
     text_ += table.text();
-    more(items.size());
   }
 
   void more(std::size_t count) {
@@ -79,12 +90,17 @@ class TextReport {
     std::size_t steps = 0;
     std::map<std::string, std::int64_t> peaks;
     for (const TraceSummary& trace : summary_.traces) {
-      steps += trace.usage.steps.size();
+      steps += trace.steps.each.size();
       for (const auto& [device, bytes] : trace.peak_memory) peaks[device] = std::max(peaks[device], bytes);
     }
     const std::string models = printable(fmt::to_string(fmt::join(summary_.gpu_models(), ", ")));
     text_ += fmt::format("{}, {}, {}\n", counted(summary_.traces.size(), "trace"), counted(steps, "step"),
                          models.empty() ? "no GPU work" : models);
+    if (const auto times = step_times(summary_.all_steps())) {
+      text_ += fmt::format("Step time: median {}, 95th percentile {}, mean {}{}\n", time(times->median_ns),
+                           time(times->p95_ns), time(times->mean_ns),
+                           times->count < steps ? ", without step 0" : "");
+    }
     for (const auto& [device, bytes] : peaks) {
       text_ += fmt::format("Peak memory on {}: {}\n", device, readable_size(static_cast<double>(bytes)));
     }
@@ -105,119 +121,159 @@ class TextReport {
   }
 
   void gpu_time() {
-    std::vector<const TraceSummary*> traces;
+    std::vector<std::pair<const Usage*, std::string>> devices;
     for (const TraceSummary& trace : summary_.traces) {
-      if (!trace.usage.streams.empty()) traces.push_back(&trace);
+      for (const DeviceUsage& device : trace.devices) {
+        const std::string gpu = trace.devices.size() > 1 ? fmt::format("GPU {}, ", device.device) : "";
+        devices.emplace_back(&device.usage, gpu + label(trace, device.rank));
+      }
     }
-    table({"span", "compute", "comm", "copies", "idle", "overlap", "launch delay", "GPU time"}, traces,
-          [](const TraceSummary* trace) -> TextTable::Row {
-            const Usage& usage = trace->usage;
-            return {time(usage.span_ns),
-                    percent(usage.compute_ns, usage.span_ns),
-                    percent(usage.exposed_communication_ns, usage.span_ns),
-                    percent(usage.exposed_copy_ns(), usage.span_ns),
-                    percent(usage.idle_ns(), usage.span_ns),
-                    percent(usage.communication_ns - usage.exposed_communication_ns, usage.communication_ns),
-                    time(usage.launch_delay.mean_ns()),
-                    label(*trace)};
-          });
+    table<Usage>(
+        {"span", "compute", "comm", "copies", "idle", "overlap", "launch delay", "GPU time"}, devices,
+        [](const auto& entry) { return std::pair(entry.second, *entry.first); },
+        [](const Usage& usage, const std::string& name) -> TextTable::Row {
+          return {time(usage.span_ns),
+                  percent(usage.compute_ns, usage.span_ns),
+                  percent(usage.exposed_communication_ns, usage.span_ns),
+                  percent(usage.exposed_copy_ns(), usage.span_ns),
+                  percent(usage.idle_ns(), usage.span_ns),
+                  percent(usage.communication_ns - usage.exposed_communication_ns, usage.communication_ns),
+                  time(usage.launch_delay.mean_ns()),
+                  name};
+        });
   }
 
-  template <class Item>
-  auto of_all_traces(std::vector<Item> Usage::* items) const {
-    std::vector<std::pair<const Item*, std::string>> all;
-    for (const TraceSummary& trace : summary_.traces) {
-      const std::string suffix = summary_.traces.size() > 1 ? " of " + label(trace) : "";
-      for (const Item& item : trace.usage.*items) all.emplace_back(&item, suffix);
-    }
-    return all;
+  [[nodiscard]] std::string suffix(const TraceSummary& trace, std::optional<int> rank) const {
+    return summary_.traces.size() > 1 || trace.processes.size() > 1 ? " of " + label(trace, rank) : "";
   }
 
   void streams() {
-    auto streams = of_all_traces(&Usage::streams);
-    std::ranges::stable_sort(streams, std::greater{}, [](const auto& entry) { return entry.first->busy_ns; });
-    table({"busy", "host wait", "kernel wait", "other wait", "Streams"}, streams,
-          [](const auto& entry) -> TextTable::Row {
-            const StreamUsage& stream = *entry.first;
-            return {time(stream.busy_ns), time(stream.host_wait_ns), time(stream.kernel_wait_ns),
-                    time(stream.other_wait_ns),
-                    fmt::format("GPU {} stream {}{}", stream.device, stream.stream, entry.second)};
-          });
+    std::vector<std::pair<std::string, StreamUsage>> streams;
+    for (const TraceSummary& trace : summary_.traces) {
+      for (const DeviceUsage& device : trace.devices) {
+        for (const StreamUsage& stream : device.usage.streams)
+          streams.emplace_back(
+              fmt::format("GPU {} stream {}{}", stream.device, stream.stream, suffix(trace, device.rank)),
+              stream);
+      }
+    }
+    std::ranges::stable_sort(streams, std::greater{}, [](const auto& entry) { return entry.second.busy_ns; });
+    table<StreamUsage>({"busy", "host wait", "kernel wait", "other wait", "Streams"}, streams,
+                       std::identity(),
+                       [](const StreamUsage& stream, const std::string& name) -> TextTable::Row {
+                         return {time(stream.busy_ns), time(stream.host_wait_ns), time(stream.kernel_wait_ns),
+                                 time(stream.other_wait_ns), name};
+                       });
   }
 
   void steps() {
-    table({"time", "GPU", "kernels", "syncs", "Steps"}, of_all_traces(&Usage::steps),
-          [](const auto& entry) -> TextTable::Row {
-            const StepUsage& step = *entry.first;
-            return {time(step.duration_ns), time(step.gpu_ns), std::to_string(step.kernels),
-                    std::to_string(step.syncs), fmt::format("step {}{}", step.number, entry.second)};
-          });
+    std::vector<std::pair<std::string, StepUsage>> steps;
+    std::vector<std::pair<std::string, StepUsage>> further = {{"(start-up)", {}},
+                                                              {"(the rest, outside steps)", {}}};
+    for (const TraceSummary& trace : summary_.traces) {
+      for (const StepUsage& step : trace.steps.each)
+        steps.emplace_back(fmt::format("step {}{}", step.number, suffix(trace, step.rank)), step);
+      further[0].second.merge(trace.steps.start_up);
+      further[1].second.merge(trace.steps.rest);
+    }
+    std::erase_if(further,
+                  [](const auto& row) { return row.second.duration_ns == 0 && row.second.gpu_ns == 0; });
+    table<StepUsage>(
+        {"time", "GPU", "kernels", "syncs", "Steps"}, steps, std::identity(),
+        [](const StepUsage& step, const std::string& name) -> TextTable::Row {
+          return {time(step.duration_ns), time(step.gpu_ns), std::to_string(step.kernels),
+                  std::to_string(step.syncs), name};
+        },
+        further);
   }
 
   void delays() {
-    table({"others wait", "times last", "Late ranks"}, summary_.collectives.delays(),
-          [](const Delay& delay) -> TextTable::Row {
-            return {time(delay.wait_ns), std::to_string(delay.times_last),
-                    fmt::format("rank {}, above all to {}", delay.rank, short_name(delay.collective))};
-          });
+    table<Stats>(
+        {"others wait", "times last", "Late ranks"}, summary_.collectives.delays(),
+        [](const Delay& delay) {
+          return std::pair(fmt::format("rank {}, above all to {}", delay.rank, short_name(delay.collective)),
+                           Stats{.count = delay.times_last, .total_ns = delay.wait_ns});
+        },
+        [](const Stats& stats, const std::string& name) -> TextTable::Row {
+          return {time(stats.total_ns), std::to_string(stats.count), name};
+        });
   }
+
+  static std::pair<std::string, Stats> named(const Totals::Table::value_type* entry) { return *entry; }
 
   void gpu_work(Kind kind, const char* title) {
     std::int64_t whole = 0;
     for (const auto& [name, stats] : totals_[kind]) whole += stats.total_ns;
-    table({"total", "count", "mean", kind == Kind::Copy ? "bytes" : "share", title},
-          ranked(totals_[kind], &Stats::total_ns), [&](const auto* entry) -> TextTable::Row {
-            const auto& [name, stats] = *entry;
-            return {time(stats.total_ns), std::to_string(stats.count), time(stats.mean_ns()),
-                    kind == Kind::Copy ? copied(stats.bytes) : percent(stats.total_ns, whole),
-                    short_name(name)};
-          });
+    table<Stats>({"total", "count", "mean", kind == Kind::Copy ? "bytes" : "share", title},
+                 ranked(totals_[kind], &Stats::total_ns), named,
+                 [&](const Stats& stats, const std::string& name) -> TextTable::Row {
+                   return {time(stats.total_ns), std::to_string(stats.count), time(stats.mean_ns()),
+                           kind == Kind::Copy ? copied(stats.bytes) : percent(stats.total_ns, whole),
+                           short_name(name)};
+                 });
   }
 
   void lines() {
-    table({"GPU", "launched", "host", "calls", "Source lines"}, totals_.ranked_lines(),
-          [](const auto* entry) -> TextTable::Row {
-            const auto& [source, line] = *entry;
-            return {time(line.gpu.total_ns), std::to_string(line.gpu.count), time(line.host.total_ns),
-                    std::to_string(line.host.count), place(short_path(source), line.function)};
-          });
+    std::vector<std::pair<std::string, LineStats>> further;
+    if (totals_.without_line.gpu.count + totals_.without_line.host.count != 0)
+      further.emplace_back(kNoLine, totals_.without_line);
+    table<LineStats>(
+        {"GPU", "launched", "host", "calls", "Source lines"}, totals_.ranked_lines(),
+        [](const auto* entry) {
+          return std::pair(place(short_path(entry->first), entry->second.function), entry->second);
+        },
+        [](const LineStats& line, const std::string& name) -> TextTable::Row {
+          return {time(line.gpu.total_ns), std::to_string(line.gpu.count), time(line.host.total_ns),
+                  std::to_string(line.host.count), name};
+        },
+        further);
   }
 
   void calls() {
-    table({"total", "count", "mean", "max", "CUDA calls"}, ranked(totals_[Kind::Call], &Stats::total_ns),
-          [](const auto* entry) -> TextTable::Row {
-            const auto& [name, stats] = *entry;
-            return {time(stats.total_ns), std::to_string(stats.count), time(stats.mean_ns()),
-                    time(stats.max_ns), name};
-          });
+    table<Stats>({"total", "count", "mean", "max", "CUDA calls"},
+                 ranked(totals_[Kind::Call], &Stats::total_ns), named,
+                 [](const Stats& stats, const std::string& name) -> TextTable::Row {
+                   return {time(stats.total_ns), std::to_string(stats.count), time(stats.mean_ns()),
+                           time(stats.max_ns), name};
+                 });
   }
 
-  static TextTable::Row host_row(const Stats& stats, std::string name) {
-    return {time(stats.total_ns), std::to_string(stats.count), time(stats.self_ns), time(stats.gpu_ns),
-            std::move(name)};
+  static TextTable::Row host_row(const Stats& stats, const std::string& name) {
+    return {time(stats.total_ns), std::to_string(stats.count), time(stats.self_ns), time(stats.gpu_ns), name};
+  }
+
+  static std::vector<std::pair<std::string, Stats>> outside(std::string_view what, std::int64_t gpu_ns) {
+    if (gpu_ns == 0) return {};
+    return {{fmt::format("(the rest, outside {})", what), {.gpu_ns = gpu_ns}}};
   }
 
   void host_work() {
     const auto titled = [](const char* title) {
       return TextTable::Row{"total", "count", "self", "GPU", title};
     };
-    const auto named = [](const auto* entry) { return host_row(entry->second, entry->first); };
     const auto without_steps = [](auto entries) {
       std::erase_if(entries, [](const auto* entry) { return step_number(entry->first).has_value(); });
       return entries;
     };
     const auto cost = [](const Stats& stats) { return stats.self_ns + stats.gpu_ns; };
-    table(titled("Operators"), without_steps(ranked(totals_[Kind::Operator], cost)), named);
-    table(titled("Operators by shape"), ranked(totals_.by_shape, cost), [](const auto* entry) {
-      return host_row(entry->second, entry->first.first + ' ' + entry->first.second);
-    });
-    table(titled("Ranges"), without_steps(ranked(totals_[Kind::Range], &Stats::total_ns)), named);
-    table(titled("Compiled regions"), std::vector(totals_.compiled.begin(), totals_.compiled.end()),
-          [&](const auto& entry) {
-            const auto& [function, source] = entry.second;
-            return host_row(totals_.of_region(entry.first),
-                            entry.first + ' ' + place(std::string(without_folders(source)), function));
-          });
+    table<Stats>(titled("Operators"), without_steps(ranked(totals_[Kind::Operator], cost)), named, host_row,
+                 outside("operators", totals_.gpu_outside_operators_ns));
+    table<Stats>(
+        titled("Operators by shape"), ranked(totals_.by_shape, cost),
+        [](const auto* entry) {
+          return std::pair(entry->first.first + ' ' + entry->first.second, entry->second);
+        },
+        host_row);
+    table<Stats>(titled("Ranges"), without_steps(ranked(totals_[Kind::Range], &Stats::total_ns)), named,
+                 host_row, outside("ranges", totals_.gpu_outside_ranges_ns));
+    table<Stats>(
+        titled("Compiled regions"), std::vector(totals_.compiled.begin(), totals_.compiled.end()),
+        [&](const auto& entry) {
+          const auto& [function, source] = entry.second;
+          return std::pair(entry.first + ' ' + place(std::string(without_folders(source)), function),
+                           totals_.of_region(entry.first));
+        },
+        host_row);
   }
 
   const Summary& summary_;

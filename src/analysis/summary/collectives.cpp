@@ -86,12 +86,13 @@ void CollectivesVisitor::gpu(const GpuWork& work) {
 void CollectivesVisitor::add(TextId name, TextId group, std::int32_t step, SiteId site,
                              std::int64_t duration) {
   const trace::TraceInfo& info = timeline_.info();
-  if (!info.rank) return;
+  const std::optional<int> rank = timeline_.rank();
+  if (!rank) return;
   Collectives::Sequence& sequence =
       collectives_.sequences_[{info.cycle.value_or(0), step == kNoStep ? -1 : timeline_.steps()[step].number,
                                timeline_.text(group), timeline_.text(name)}];
-  sequence.latest_rank = *info.rank;
-  sequence.instances.push_back({*info.rank, duration, duration, timeline_.text(timeline_.site(site).source),
+  sequence.latest_rank = *rank;
+  sequence.instances.push_back({*rank, duration, duration, timeline_.text(timeline_.site(site).source),
                                 timeline_.text(timeline_.site(site).function)});
 }
 

@@ -43,7 +43,7 @@ constexpr std::array<Wording, 9> kWordings = {{
      "Raise num_workers and prefetch_factor, or make each sample cheaper to load."},
     {"gc_pause", "Python's garbage collector stops the program for {cost}",
      "Call gc.freeze() after set-up, raise gc.set_threshold(), or collect at the same step on every rank."},
-    {"recompile", "torch.compile compiles {subject} again, which takes {cost} of this trace",
+    {"recompile", "torch.compile compiles {subject} again {times}, which takes {cost} of this trace",
      "Run with TORCH_LOGS=recompiles to see which guard fails. Mark changing sizes with "
      "torch._dynamo.mark_dynamic."},
     {"straggler", "{subject}; the other ranks wait {cost} for it in all",
@@ -84,7 +84,8 @@ std::string_view Finding::remedy() const { return wording(fault).remedy; }
 
 std::string Finding::message() const {
   return fmt::format(fmt::runtime(wording(fault).message), fmt::arg("subject", subject),
-                     fmt::arg("count", count), fmt::arg("bytes", readable_size(static_cast<double>(bytes))),
+                     fmt::arg("count", count), fmt::arg("times", counted(count, "time")),
+                     fmt::arg("bytes", readable_size(static_cast<double>(bytes))),
                      fmt::arg("cost", readable_time(static_cast<double>(cost_ns))));
 }
 
@@ -125,28 +126,38 @@ void FindingsVisitor::enter(const HostVisit& visit) {
   } else if (meaning.garbage_collection) {
     note(Fault::GcPause, visit.site, 0, span.duration);
   } else if (meaning.cache_lookup) {
-    lookups_[span.row] = span.end();
+    lookups_[visit.thread] = span.end();
   } else if (meaning.compiled_region) {
     enter_region(visit);
   }
 }
 
-void FindingsVisitor::enter_call(const HostVisit& visit, CallKind kind) {
-  if (kind == CallKind::Launch || kind == CallKind::AsyncCopy || kind == CallKind::Free) ++turn_;
-  if (!blocks(kind) && kind != CallKind::Allocation) return;
-  const Fault fault = blocks(kind) ? Fault::SyncInLoop : Fault::AllocationInLoop;
-  Evidence& evidence = note(fault, visit.site, visit.span.name, visit.span.duration);
-  // A loop that only sets buffers up, or only drains streams, holds no work back.
-  if (std::exchange(evidence.last_turn, turn_) != turn_ || evidence.count == 1) ++evidence.repeats;
+// A loop that only sets buffers up, or only drains streams, holds no work back.
+void FindingsVisitor::note_in_loop(Fault fault, SiteId site, TextId call, std::int64_t cost_ns,
+                                   std::uint64_t turn) {
+  Evidence& evidence = note(fault, site, call, cost_ns);
+  if (std::exchange(evidence.last_turn, turn) != turn || evidence.count == 1) ++evidence.repeats;
 }
 
-// Dynamo compiles between the lookup that misses and the new region's first run.
+void FindingsVisitor::add_wait(const Wait& wait) {
+  note_in_loop(Fault::SyncInLoop, wait.site, wait.call, wait.cost_ns, wait.turn);
+}
+
+void FindingsVisitor::enter_call(const HostVisit& visit, CallKind kind) {
+  if (kind == CallKind::Launch || kind == CallKind::AsyncCopy || kind == CallKind::Free) ++turn_;
+  if (kind == CallKind::Allocation)
+    note_in_loop(Fault::AllocationInLoop, visit.site, visit.span.name, visit.span.duration, turn_);
+}
+
+// Dynamo compiles between the lookup that misses and the new region's first run. With no pause there, the
+// region was compiled before the trace began.
 void FindingsVisitor::enter_region(const HostVisit& visit) {
   const HostSpan& span = visit.span;
-  const auto lookup = lookups_.extract(span.row);
+  const auto lookup = lookups_.extract(visit.thread);
   if (!regions_.insert(span.name).second || compilation_number(timeline_.text(span.name)) == 0) return;
-  note(Fault::Recompile, visit.site, span.detail != 0 ? span.detail : span.name,
-       lookup ? std::max<std::int64_t>(span.start - lookup.mapped(), 0) : 0);
+  if (lookup && span.start - lookup.mapped() >= kNoticeableNs)
+    note(Fault::Recompile, visit.site, span.detail != 0 ? span.detail : span.name,
+         span.start - lookup.mapped());
 }
 
 void FindingsVisitor::gpu(const GpuWork& work) {
@@ -202,10 +213,14 @@ void FindingsVisitor::excuse_data_waits(const GpuWork& work) {
 
 Finding FindingsVisitor::finding(const Key& key, const Evidence& evidence) const {
   const Site& site = timeline_.site(key.site);
+  std::string subject = short_name(timeline_.text(key.subject));
+  // "Torch-Compiled Region: 0/1" and "0/2" are one function.
+  if (key.fault == Fault::Recompile && compilation_number(subject))
+    subject = subject.substr(0, subject.rfind('/'));
   return {key.fault,
           timeline_.text(site.source),
           timeline_.text(site.function),
-          short_name(timeline_.text(key.subject)),
+          subject,
           evidence.count,
           evidence.bytes,
           evidence.cost_ns};

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "analysis/summary/usage.hpp"
+#include "analysis/summary/waits.hpp"
 #include "analysis/walk/timeline.hpp"
 
 namespace kerntap::analysis {
@@ -48,6 +49,7 @@ class FindingsVisitor final : public Visitor {
 
   void enter(const HostVisit& visit) override;
   void gpu(const GpuWork& work) override;
+  void add_wait(const Wait& wait);
   std::vector<Finding> finish(const Usage& usage);
 
  private:
@@ -81,6 +83,7 @@ class FindingsVisitor final : public Visitor {
   };
 
   Evidence& note(Fault fault, SiteId site, TextId subject, std::int64_t cost_ns);
+  void note_in_loop(Fault fault, SiteId site, TextId call, std::int64_t cost_ns, std::uint64_t turn);
   void enter_call(const HostVisit& visit, CallKind kind);
   void enter_region(const HostVisit& visit);
 
@@ -92,7 +95,7 @@ class FindingsVisitor final : public Visitor {
   const Timeline& timeline_;
   std::map<Key, Evidence> evidence_;
   std::uint64_t turn_ = 0;                         // launches, asynchronous copies and frees so far
-  std::map<std::uint32_t, std::int64_t> lookups_;  // by row: when Dynamo last searched its cache
+  std::map<std::uint32_t, std::int64_t> lookups_;  // by thread: when Dynamo last searched its cache
   std::set<TextId> regions_;
   std::vector<Stretch> streams_;
   std::vector<DataWait> data_waits_;

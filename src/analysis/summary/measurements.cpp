@@ -52,7 +52,10 @@ void SamplesVisitor::leave(const HostVisit& visit) {
   const auto kind = kind_of(span.category);
   if (!kind) return;
   if (timeline_.meaning(span.name).step) {
-    if (visit.step != kNoStep) add(Measure::Range, span.name, visit.step, 0, 1, span.duration);
+    if (visit.step == kNoStep) return;
+    const StepSpan& step = timeline_.steps()[visit.step];
+    if (step.start == span.start)
+      add(Measure::Range, span.name, visit.step, 0, 1, step.end - step.start - step.start_up_ns);
     return;
   }
   if (step_number(timeline_.text(span.name))) return;  // a name that no other run need share
@@ -81,7 +84,8 @@ Samples SamplesVisitor::finish(std::int64_t cycle) const {
     const auto [unit, measure, id] = key;
     std::string name = measure == Measure::Site ? site_name(place_of(timeline_, id)) : timeline_.text(id);
     if (measure == Measure::Range && timeline_.meaning(id).step) name = kWholeStep;
-    Series& series = samples.series[{unit, measure, valid_utf8(name)}];
+    const bool is_communication = measure == Measure::Kernel && timeline_.meaning(id).communication;
+    Series& series = samples.series[{unit, measure, valid_utf8(name), is_communication}];
     for (const auto& [step, sample] : collected.steps)
       series.units[unit == Unit::Step ? step : cycle] += sample;
     for (const auto& [site, sample] : collected.sites) {

@@ -23,7 +23,12 @@ struct MetricKey {
   Unit unit = Unit::Step;
   Measure measure = Measure::Kernel;
   std::string name;
-  auto operator<=>(const MetricKey&) const = default;
+  bool is_communication = false;  // a fact about a kernel, and no part of the key
+
+  auto operator<=>(const MetricKey& other) const {
+    return std::tie(unit, measure, name) <=> std::tie(other.unit, other.measure, other.name);
+  }
+  bool operator==(const MetricKey& other) const { return std::is_eq(*this <=> other); }
 };
 
 struct Sample {

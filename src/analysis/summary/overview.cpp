@@ -19,6 +19,7 @@ constexpr std::array<const char*, 5> kTitles = {"Kernels", "Copies", "CUDA calls
 }  // namespace
 
 void Overview::event(const trace::Event& event) {
+  if (event.category == trace::Category::Range && is_operator_echo(event.name)) return;
   if (const auto kind = kind_of(event.category)) tables_[static_cast<std::size_t>(*kind)].add(event);
 }
 

@@ -7,35 +7,64 @@
 #include "support/text.hpp"
 
 namespace kerntap::analysis {
+namespace {
 
-Summary summarize(const std::string& path, std::size_t index, const Request& request,
-                  const std::function<void(trace::Sink&)>& read) {
-  Timeline timeline(request.step_name, request.shapes);
-  read(timeline);
-
+// Adds the timeline's current process to the trace, and gives all that is not kept by trace.
+Summary summarize_process(Timeline& timeline, const Request& request, std::int64_t cycle,
+                          TraceSummary& trace) {
   TotalsVisitor totals(timeline);
   UsageVisitor usage(timeline);
+  StepsVisitor steps(timeline);
   FindingsVisitor findings(timeline);
+  WaitsVisitor waits(timeline, [&](const Wait& wait) { findings.add_wait(wait); });
   CollectivesVisitor collectives(timeline);
   FlameVisitor flame(timeline);
   SamplesVisitor samples(timeline);
-  std::vector<Visitor*> visitors = {&totals, &usage, &findings, &collectives};
+  std::vector<Visitor*> visitors = {&totals, &usage, &steps, &findings, &waits, &collectives};
   if (request.flame) visitors.push_back(&flame);
   if (request.samples) visitors.push_back(&samples);
   timeline.walk(visitors);
 
-  TraceSummary trace{path, timeline.info(), timeline.wall_ns(), usage.finish(), timeline.peak_memory()};
+  const std::vector<DeviceUsage> devices = usage.finish();
+  trace.devices.insert(trace.devices.end(), devices.begin(), devices.end());
+  trace.steps.merge(steps.finish(waits.finish()));
+  trace.processes.push_back(
+      {timeline.rank(), timeline.wall_ns(), timeline.host_extent(), timeline.gpu_extent()});
+  return {{},
+          totals.finish(),
+          findings.finish(sum_of(devices)),
+          collectives.finish(),
+          flame.finish(),
+          samples.finish(cycle),
+          {}};
+}
+
+}  // namespace
+
+Summary summarize(const std::string& path, std::size_t index, const Request& request,
+                  const std::function<void(trace::Sink&)>& read) {
+  Timeline timeline(request.interpretation, request.shapes);
+  read(timeline);
+
+  TraceSummary trace{.path = path,
+                     .info = timeline.info(),
+                     .peak_memory = timeline.peak_memory(),
+                     .skipped = timeline.unknown_spans()};
   trace.info.properties = {};
   trace.info.distributed = {};
   if (!trace.info.own) trace.info.pid = timeline.first_pid();
   const std::int64_t cycle =
       trace.info.own ? trace.info.cycle.value_or(0) : -1 - static_cast<std::int64_t>(index);
-  Summary summary{{},
-                  totals.finish(),
-                  findings.finish(trace.usage),
-                  collectives.finish(),
-                  flame.finish(),
-                  samples.finish(cycle)};
+  Summary summary;
+  Extent wall;
+  while (timeline.next_process()) {
+    summary.merge(summarize_process(timeline, request, cycle, trace));
+    if (timeline.wall_ns() != 0) wall.merge({timeline.window().first, timeline.window().second});
+  }
+  trace.wall_ns = wall.empty() ? 0 : wall.last_ns - wall.first_ns;
+  if (trace.processes.size() > 1) trace.info.rank.reset();
+  std::ranges::stable_sort(trace.devices, {}, &DeviceUsage::device);
+  trace.usage = sum_of(trace.devices);
   summary.traces.push_back(std::move(trace));
   return summary;
 }
@@ -47,11 +76,22 @@ void Summary::merge(Summary&& other) {
   collectives.merge(other.collectives);
   flame.merge(other.flame);
   samples.merge(other.samples);
+  unreadable_files.merge(other.unreadable_files);
+}
+
+std::vector<StepUsage> Summary::all_steps() const {
+  std::vector<StepUsage> steps;
+  for (const TraceSummary& trace : traces)
+    steps.insert(steps.end(), trace.steps.each.begin(), trace.steps.each.end());
+  return steps;
 }
 
 std::vector<Finding> Summary::all_findings() const {
   std::int64_t total_wall_ns = 0;
-  for (const TraceSummary& trace : traces) total_wall_ns += trace.info.rank ? trace.wall_ns : 0;
+  for (const TraceSummary& trace : traces) {
+    for (const TraceSummary::Process& process : trace.processes)
+      total_wall_ns += process.rank ? process.wall_ns : 0;
+  }
   std::vector<Finding> all;
   if (auto straggler = find_straggler(collectives.delays(), total_wall_ns))
     all.push_back(std::move(*straggler));
@@ -75,7 +115,9 @@ std::set<std::string> Summary::gpu_models() const {
 std::set<int> Summary::ranks() const {
   std::set<int> ranks;
   for (const TraceSummary& trace : traces) {
-    if (trace.info.rank) ranks.insert(*trace.info.rank);
+    for (const TraceSummary::Process& process : trace.processes) {
+      if (process.rank) ranks.insert(*process.rank);
+    }
   }
   return ranks;
 }
@@ -101,7 +143,7 @@ std::vector<std::pair<int, int>> Summary::missing_ranks() const {
 }
 
 std::vector<std::string> Summary::defects() const {
-  std::vector<std::string> defects;
+  std::vector<std::string> defects(unreadable_files.begin(), unreadable_files.end());
   for (const TraceSummary& trace : traces) {
     const trace::TraceInfo& info = trace.info;
     const auto detail = [&](std::string_view key) {
@@ -133,6 +175,14 @@ std::vector<std::string> Summary::warnings() const {
   }
   if (!ranks.empty())
     warnings.push_back(fmt::format("no trace for {} of {}", fmt::join(ranks, ", "), world_size()));
+
+  std::map<std::string, std::uint64_t> skipped;
+  for (const TraceSummary& trace : traces) {
+    for (const auto& [kind, count] : trace.skipped) skipped[kind] += count;
+  }
+  for (const auto& [kind, count] : skipped)
+    warnings.push_back(
+        fmt::format("skipped {} of a kind that no figure holds: {}", counted(count, "event"), kind));
 
   std::uint64_t untimed = 0;
   for (const Totals::Table& table : totals.tables) {

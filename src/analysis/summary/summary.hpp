@@ -13,6 +13,7 @@
 #include "analysis/summary/findings.hpp"
 #include "analysis/summary/flame.hpp"
 #include "analysis/summary/measurements.hpp"
+#include "analysis/summary/steps.hpp"
 #include "analysis/summary/totals.hpp"
 #include "analysis/summary/usage.hpp"
 
@@ -23,15 +24,26 @@ struct Request {
   bool shapes = false;
   bool flame = false;
   bool samples = false;
-  std::optional<std::string> step_name{};  // if empty, there are no steps
+  Interpretation interpretation{};
 };
 
 struct TraceSummary {
   std::string path;
   trace::TraceInfo info;  // without its large properties
   std::int64_t wall_ns = 0;
-  Usage usage;
-  std::map<std::string, std::int64_t> peak_memory;
+  Usage usage{};  // summed over the devices
+  std::vector<DeviceUsage> devices{};
+  Steps steps{};
+  std::map<std::string, std::int64_t> peak_memory{};
+  std::map<std::string, std::uint64_t> skipped{};  // entries that no figure holds, by kind
+
+  struct Process {
+    std::optional<int> rank;
+    std::int64_t wall_ns = 0;
+    Extent host;
+    Extent gpu;
+  };
+  std::vector<Process> processes{};  // several, in a merged file
 };
 
 struct Summary {
@@ -41,6 +53,7 @@ struct Summary {
   Collectives collectives;
   Flame flame;
   Samples samples;
+  std::set<std::string> unreadable_files;  // what is wrong with each
 
   void merge(Summary&& other);
 
@@ -48,6 +61,7 @@ struct Summary {
   [[nodiscard]] std::vector<Finding> all_findings() const;
   [[nodiscard]] std::set<std::string> gpu_models() const;  // of the devices that did work
   [[nodiscard]] bool has_steps() const { return samples.steps != 0; }
+  [[nodiscard]] std::vector<StepUsage> all_steps() const;
   [[nodiscard]] std::set<int> ranks() const;
   [[nodiscard]] int world_size() const;
   // As ranges of ranks, both ends included.

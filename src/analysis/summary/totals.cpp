@@ -3,15 +3,12 @@
 #include <algorithm>
 
 namespace kerntap::analysis {
-namespace {
 
-void merge_line(LineStats& into, const LineStats& line) {
-  if (into.function.empty()) into.function = line.function;
-  into.gpu.merge(line.gpu);
-  into.host.merge(line.host);
+void LineStats::merge(const LineStats& other) {
+  if (function.empty()) function = other.function;
+  gpu.merge(other.gpu);
+  host.merge(other.host);
 }
-
-}  // namespace
 
 std::optional<Kind> kind_of(trace::Category category) {
   switch (category) {
@@ -71,16 +68,27 @@ void Totals::merge(Totals&& other) {
     for (const auto& [name, stats] : other.tables[kind]) tables[kind][name].merge(stats);
   }
   for (const auto& [key, stats] : other.by_shape) by_shape[key].merge(stats);
-  for (const auto& [source, line] : other.lines) merge_line(lines[source], line);
+  for (const auto& [source, line] : other.lines) lines[source].merge(line);
   compiled.merge(other.compiled);
+  without_line.merge(other.without_line);
+  gpu_outside_operators_ns += other.gpu_outside_operators_ns;
+  gpu_outside_ranges_ns += other.gpu_outside_ranges_ns;
 }
 
 void TotalsVisitor::leave(const HostVisit& visit) {
-  const HostSpan& span = visit.span;
+  HostSpan span = visit.span;
   const auto kind = kind_of(span.category);
   if (!kind) return;
+  if (timeline_.meaning(span.name).step && visit.step != kNoStep) {
+    step_names_[visit.step] = pair_key(static_cast<std::uint32_t>(*kind), span.name);
+    span.duration -= timeline_.steps()[visit.step].start_up_ns;
+  }
   const auto add_to = [&](Stats& stats) {
-    stats.add(span.duration, span.timed);
+    if (visit.continued) {
+      stats.total_ns += span.duration;
+    } else {
+      stats.add(span.duration, span.timed);
+    }
     stats.self_ns += visit.self_ns;
   };
   add_to(stats(*kind, span.name));
@@ -89,38 +97,47 @@ void TotalsVisitor::leave(const HostVisit& visit) {
   } else if (span.detail != 0) {
     add_to(by_shape_[{span.name, span.detail}]);
   }
-  if (visit.outermost && timeline_.site(visit.site).source != 0) add_to(by_site_[visit.site].host);
+  if (visit.outermost) add_to(line_at(visit.site).host);
 }
 
 void TotalsVisitor::gpu(const GpuWork& work) {
   Stats& named = stats(work.category == trace::Category::Kernel ? Kind::Kernel : Kind::Copy, work.name);
   named.add(work.duration, work.timed);
   named.bytes += work.bytes;
-  if (timeline_.site(work.launch.site).source != 0)
-    by_site_[work.launch.site].gpu.add(work.duration, work.timed);
+  line_at(work.launch.site).gpu.add(work.duration, work.timed);
+  if (!timeline_.is_start_up(work.launch.step, work.launch.correlation != 0 ? work.launch.start : work.start))
+    gpu_by_step_[work.launch.step] += work.duration;
   gpu_by_scope_[work.launch.scope] += work.duration;
 }
 
 // An operator that encloses itself is credited once.
-void TotalsVisitor::credit_scopes() {
+void TotalsVisitor::credit_scopes(Totals& totals) {
+  for (const auto& [step, key] : step_names_) by_name_[key].gpu_ns += gpu_by_step_[step];
   std::vector<TextId> credited;
   for (const auto& [innermost, ns] : gpu_by_scope_) {
     credited.clear();
+    bool in_operator = false;
+    bool in_range = false;
     for (ScopeId id = innermost; id != 0; id = timeline_.scopes()[id].parent) {
       const Scope& scope = timeline_.scopes()[id];
       const auto kind = kind_of(scope.category);
+      in_operator |= kind == Kind::Operator;
+      in_range |= kind == Kind::Range;
       if (!kind || std::ranges::find(credited, scope.name) != credited.end()) continue;
       credited.push_back(scope.name);
       stats(*kind, scope.name).gpu_ns += ns;
       const auto shaped = by_shape_.find({scope.name, scope.shapes});
       if (shaped != by_shape_.end()) shaped->second.gpu_ns += ns;
     }
+    totals.gpu_outside_operators_ns += in_operator ? 0 : ns;
+    totals.gpu_outside_ranges_ns += in_range ? 0 : ns;
   }
 }
 
 Totals TotalsVisitor::finish() {
-  credit_scopes();
   Totals totals;
+  credit_scopes(totals);
+  totals.without_line = without_line_;
   for (const auto& [key, stats] : by_name_)
     totals.tables[key >> 32U][timeline_.text(static_cast<TextId>(key))] = stats;
   for (const auto& [key, stats] : by_shape_) {
@@ -129,7 +146,7 @@ Totals TotalsVisitor::finish() {
   for (auto& [id, line] : by_site_) {
     const Site& site = timeline_.site(id);
     line.function = timeline_.text(site.function);
-    merge_line(totals.lines[timeline_.text(site.source)], line);
+    totals.lines[timeline_.text(site.source)].merge(line);
   }
   for (const auto& [name, site] : compiled_) {
     totals.compiled[timeline_.text(name)] = {timeline_.text(site.function), timeline_.text(site.source)};

@@ -42,6 +42,8 @@ struct LineStats {
   std::string function;
   Stats gpu;   // the work launched from the line
   Stats host;  // its outermost operators and calls
+
+  void merge(const LineStats& other);
 };
 
 struct Totals {
@@ -51,6 +53,10 @@ struct Totals {
   std::map<std::pair<std::string, std::string>, Stats> by_shape;
   std::map<std::string, LineStats> lines;
   std::map<std::string, std::pair<std::string, std::string>> compiled;  // a region's function and source
+  // What the tables above leave over.
+  LineStats without_line;
+  std::int64_t gpu_outside_operators_ns = 0;
+  std::int64_t gpu_outside_ranges_ns = 0;
 
   const Table& operator[](Kind kind) const { return tables[static_cast<std::size_t>(kind)]; }
   Table& operator[](Kind kind) { return tables[static_cast<std::size_t>(kind)]; }
@@ -90,13 +96,19 @@ class TotalsVisitor final : public Visitor {
 
  private:
   Stats& stats(Kind kind, TextId name) { return by_name_[pair_key(static_cast<std::uint32_t>(kind), name)]; }
-  void credit_scopes();
+  LineStats& line_at(SiteId site) {
+    return timeline_.site(site).source != 0 ? by_site_[site] : without_line_;
+  }
+  void credit_scopes(Totals& totals);
 
   const Timeline& timeline_;
   std::unordered_map<std::uint64_t, Stats> by_name_;
   std::map<std::pair<TextId, TextId>, Stats> by_shape_;
   std::map<SiteId, LineStats> by_site_;
+  LineStats without_line_;
   std::map<TextId, Site> compiled_;
+  std::map<std::int32_t, std::int64_t> gpu_by_step_;
+  std::map<std::int32_t, std::uint64_t> step_names_;  // the keys of their ranges
   std::unordered_map<ScopeId, std::int64_t> gpu_by_scope_;
 };
 

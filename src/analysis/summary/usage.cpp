@@ -16,67 +16,82 @@ std::optional<double> Usage::overlap_percent() const {
          static_cast<double>(communication_ns);
 }
 
-UsageVisitor::UsageVisitor(const Timeline& timeline)
-    : timeline_(timeline), stream_ends_(timeline.streams().size()) {
-  for (const auto& [device, stream] : timeline.streams()) usage_.streams.push_back({device, stream});
-  for (const StepSpan& step : timeline.steps()) usage_.steps.push_back({step.number, step.end - step.start});
+void StreamUsage::merge(const StreamUsage& other) {
+  busy_ns += other.busy_ns;
+  host_wait_ns += other.host_wait_ns;
+  kernel_wait_ns += other.kernel_wait_ns;
+  other_wait_ns += other.other_wait_ns;
 }
 
-void UsageVisitor::enter(const HostVisit& visit) {
-  if (visit.step != kNoStep && visit.span.is_call() && blocks(timeline_.meaning(visit.span.name).call)) {
-    ++usage_.steps[visit.step].syncs;
-  }
+void Usage::merge(const Usage& other) {
+  span_ns += other.span_ns;
+  busy_ns += other.busy_ns;
+  compute_ns += other.compute_ns;
+  communication_ns += other.communication_ns;
+  copy_ns += other.copy_ns;
+  exposed_communication_ns += other.exposed_communication_ns;
+  launch_delay.merge(other.launch_delay);
+  skewed_work += other.skewed_work;
+  streams.insert(streams.end(), other.streams.begin(), other.streams.end());
+}
+
+Usage sum_of(const std::vector<DeviceUsage>& devices) {
+  Usage sum;
+  for (const DeviceUsage& device : devices) sum.merge(device.usage);
+  return sum;
 }
 
 void UsageVisitor::gpu(const GpuWork& work) {
-  const bool is_kernel = work.category == trace::Category::Kernel;
-  if (work.launch.step != kNoStep) {
-    usage_.steps[work.launch.step].gpu_ns += work.duration;
-    usage_.steps[work.launch.step].kernels += is_kernel ? 1 : 0;
-  }
+  const Stream& place = timeline_.streams()[work.stream];
+  Device& device = devices_[{place.device, place.pid}];
+  BusyStream& stream =
+      device.streams.try_emplace(place.stream, BusyStream{{place.device, place.stream}, {}}).first->second;
   if (!work.timed) return;
-  if (!now_) active_until_.fill(now_.emplace(work.start));
-  advance(work.start);
+  if (!device.now) device.active_until.fill(device.now.emplace(work.start));
+  device.advance(work.start);
+  const bool is_kernel = work.category == trace::Category::Kernel;
   const Class kind = !is_kernel ? Copy : timeline_.meaning(work.name).communication ? Communication : Compute;
-  active_until_[kind] = std::max(active_until_[kind], work.end());
-  if (work.skewed) ++usage_.skewed_work;
+  device.active_until[kind] = std::max(device.active_until[kind], work.end());
+  if (work.skewed) ++device.usage.skewed_work;
   if (work.launch.correlation != 0 && !work.skewed) {
-    usage_.launch_delay.add(std::max<std::int64_t>(work.start - work.launch.end, 0), true);
+    device.usage.launch_delay.add(std::max<std::int64_t>(work.start - work.launch.end, 0), true);
   }
-  add_to_stream(work);
+  stream.add(work);
 }
 
 // Work comes by start, so each class is active from now until its latest end, with no gap.
-void UsageVisitor::advance(std::int64_t time) {
-  const std::int64_t now = now_.value_or(time);
-  const auto active = [&](Class kind) { return std::clamp(active_until_[kind], now, time) - now; };
-  usage_.span_ns += time - now;
-  usage_.busy_ns += std::max({active(Compute), active(Communication), active(Copy)});
-  usage_.compute_ns += active(Compute);
-  usage_.communication_ns += active(Communication);
-  usage_.copy_ns += active(Copy);
-  usage_.exposed_communication_ns += std::max<std::int64_t>(active(Communication) - active(Compute), 0);
-  now_ = time;
+void UsageVisitor::Device::advance(std::int64_t time) {
+  const std::int64_t from = now.value_or(time);
+  const auto active = [&](Class kind) { return std::clamp(active_until[kind], from, time) - from; };
+  usage.span_ns += time - from;
+  usage.busy_ns += std::max({active(Compute), active(Communication), active(Copy)});
+  usage.compute_ns += active(Compute);
+  usage.communication_ns += active(Communication);
+  usage.copy_ns += active(Copy);
+  usage.exposed_communication_ns += std::max<std::int64_t>(active(Communication) - active(Compute), 0);
+  now = time;
 }
 
-void UsageVisitor::add_to_stream(const GpuWork& work) {
-  StreamUsage& stream = usage_.streams[work.stream];
-  const std::int64_t previous_end = stream_ends_[work.stream].value_or(work.start);
+void UsageVisitor::BusyStream::add(const GpuWork& work) {
+  const std::int64_t previous_end = end.value_or(work.start);
   if (const std::int64_t gap = work.start - previous_end; gap > 0) {
     const bool host_was_late = work.launch.correlation != 0 && work.launch.start > previous_end;
-    (host_was_late             ? stream.host_wait_ns
-     : gap < kKernelToKernelNs ? stream.kernel_wait_ns
-                               : stream.other_wait_ns) += gap;
+    (host_was_late             ? usage.host_wait_ns
+     : gap < kKernelToKernelNs ? usage.kernel_wait_ns
+                               : usage.other_wait_ns) += gap;
   }
-  stream.busy_ns += std::max<std::int64_t>(work.end() - std::max(work.start, previous_end), 0);
-  stream_ends_[work.stream] = std::max(previous_end, work.end());
+  usage.busy_ns += std::max<std::int64_t>(work.end() - std::max(work.start, previous_end), 0);
+  end = std::max(previous_end, work.end());
 }
 
-Usage UsageVisitor::finish() {
-  advance(std::ranges::max(active_until_));
-  std::ranges::sort(usage_.streams, {},
-                    [](const StreamUsage& row) { return std::pair(row.device, row.stream); });
-  return std::move(usage_);
+std::vector<DeviceUsage> UsageVisitor::finish() {
+  std::vector<DeviceUsage> devices;
+  for (auto& [key, device] : devices_) {
+    device.advance(std::ranges::max(device.active_until));
+    for (const auto& [number, stream] : device.streams) device.usage.streams.push_back(stream.usage);
+    devices.push_back({key.first, timeline_.rank(), std::move(device.usage)});
+  }
+  return devices;
 }
 
 }  // namespace kerntap::analysis

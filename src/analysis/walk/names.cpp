@@ -102,9 +102,7 @@ CallKind call_kind(std::string_view name) {
                                                                               : CallKind::Other;
 }
 
-bool is_communication_kernel(std::string_view name) {
-  return starts_with_any(name, {"nccl", "rccl"}) || contains_any(name, {"ncclKernel", "ncclDevKernel"});
-}
+bool is_operator_echo(std::string_view name) { return contains_any(name, {", op_id = ", ", seq = "}); }
 
 bool is_host_collective(std::string_view name) {
   return starts_with_any(name, {"gloo:all", "gloo:barrier", "gloo:reduce_scatter", "MPI_All", "MPI_Barrier"});
@@ -133,17 +131,29 @@ std::optional<std::int64_t> compilation_number(std::string_view name) {
   return leading_number(name.substr(name.rfind('/') + 1)).value_or(0);
 }
 
-std::optional<PythonFrame> users_python_frame(std::string_view name) {
+std::optional<std::int64_t> rank_in(std::string_view name) {
+  for (const std::string_view word : {"rank", "Rank", "RANK"}) {
+    const std::size_t at = name.find(word);
+    if (at == kNowhere) continue;
+    name.remove_prefix(std::min(name.find_first_not_of(" _-=:", at + word.size()), name.size()));
+    return leading_number(name);
+  }
+  return {};
+}
+
+std::optional<PythonFrame> users_python_frame(std::string_view name, const trace::CodePaths& paths) {
   const std::size_t close = name.find("): ");
   const std::size_t open = name.rfind('(', close);
   if (close == kNowhere || open == kNowhere) return {};
   const std::string_view file = name.substr(0, open);
   // PyTorch cuts off the folders in sys.path, which leaves only the names to tell libraries by.
-  if (starts_with_any(file, {"<", "torch/", "triton/", "numpy/", "threading.py", "contextlib.py", "runpy.py",
-                             "queue.py", "typing.py", "selectors.py", "multiprocessing/", "collections/"}) ||
-      contains_any(file, {"-packages/", "-packages\\", "/lib/python", "/torch/"})) {
-    return {};
-  }
+  const bool is_library =
+      starts_with_any(
+          file, {"<", "torch\\", "dataclasses.py", "functools.py", "asyncio/", "concurrent/futures/",
+                 "importlib/", "torch/", "triton/", "numpy/", "threading.py", "contextlib.py", "runpy.py",
+                 "queue.py", "typing.py", "selectors.py", "multiprocessing/", "collections/"}) ||
+      contains_any(file, {"/torch/"}) || trace::is_installed_code(file);
+  if (!paths.is_own(file).value_or(!is_library)) return {};
   return PythonFrame{std::string(file) + ':' + std::string(name.substr(open + 1, close - open - 1)),
                      name.substr(close + 3)};
 }

@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "trace/own_code.hpp"
+
 namespace kerntap::analysis {
 
 // A C++ signature without its return type, parameters and, if it is still long, template arguments.
@@ -27,7 +29,8 @@ CallKind call_kind(std::string_view name);
 
 constexpr bool blocks(CallKind kind) { return kind == CallKind::Sync || kind == CallKind::BlockingCopy; }
 
-bool is_communication_kernel(std::string_view name);
+// The range that PyTorch's emit_nvtx puts around an operator: "aten::mm, seq = 4, op_id = 9".
+bool is_operator_echo(std::string_view name);
 // A host range in which ranks wait for each other.
 bool is_host_collective(std::string_view name);
 bool is_host_copy(std::string_view name);
@@ -43,13 +46,16 @@ std::optional<std::int64_t> step_number(std::string_view name);
 // M of "Torch-Compiled Region: N/M": 0 for a function's first compilation.
 std::optional<std::int64_t> compilation_number(std::string_view name);
 
+// N of "rank N", "[rank_N]" and the like, anywhere in the name of a process.
+std::optional<std::int64_t> rank_in(std::string_view name);
+
 struct PythonFrame {
   std::string source;  // file:line
   std::string_view function;
 };
 
 // Reads PyTorch's "train.py(12): step". None for built-ins, PyTorch itself and the standard library.
-std::optional<PythonFrame> users_python_frame(std::string_view name);
+std::optional<PythonFrame> users_python_frame(std::string_view name, const trace::CodePaths& paths);
 
 // "model.py:88" for "/src/net/model.py:88".
 std::string_view without_folders(std::string_view source);

@@ -1,8 +1,9 @@
-// How a Timeline takes events in. walker.cpp hands them out.
+// How a Timeline takes events in.
 #include "analysis/walk/timeline.hpp"
 
 #include <algorithm>
 
+#include "analysis/walk/communication.hpp"
 #include "trace/rows.hpp"
 
 namespace kerntap::analysis {
@@ -11,122 +12,166 @@ namespace {
 using trace::Category;
 
 constexpr std::size_t kDeepestStack = 1024;  // also ends a cycle in a damaged file
+constexpr std::size_t kMostUnknownKinds = 32;
 
-std::optional<PythonFrame> first_users_frame(std::string_view frames) {
+std::optional<PythonFrame> first_users_frame(std::string_view frames, const trace::CodePaths& paths) {
   while (!frames.empty()) {
     const std::size_t size = std::min(frames.find(';'), frames.size());
-    if (auto frame = users_python_frame(frames.substr(0, size))) return frame;
+    if (auto frame = users_python_frame(frames.substr(0, size), paths)) return frame;
     frames.remove_prefix(std::min(size + 1, frames.size()));
   }
   return {};
 }
 
+template <class Table>
+typename Table::reference grown_to(Table& table, std::size_t index) {
+  if (index >= table.size()) table.resize(index + 1);
+  return table[index];
+}
+
 }  // namespace
 
-std::uint32_t Timeline::Rows::index(Key key) {
-  if (!keys.empty() && keys[latest] == key) return latest;
-  const auto [place, added] = indices.try_emplace(key, keys.size());
-  if (added) keys.push_back(key);
-  return latest = place->second;
+void Extent::add(std::int64_t start, std::int64_t end, std::uint64_t name_hash) {
+  constexpr std::uint64_t kOdd = 0x9e3779b97f4a7c15;
+  const std::uint64_t mixed =
+      ((name_hash + static_cast<std::uint64_t>(start)) * kOdd + static_cast<std::uint64_t>(end)) * kOdd;
+  merge({start, end, (mixed ^ mixed >> 29U) * kOdd});
+}
+
+void Extent::merge(const Extent& other) {
+  first_ns = std::min(first_ns, other.first_ns);
+  last_ns = std::max(last_ns, other.last_ns);
+  hash += other.hash;
 }
 
 TextId Timeline::name_id(std::string_view name) {
   const TextId id = texts_.id(name);
-  if (id >= meanings_.size()) {
-    meanings_.resize(id + 1);
-    understood_.resize(id + 1);
-  }
-  if (understood_[id]) return id;
+  if (grown_to(understood_, id)) return id;
   understood_[id] = true;
-  meanings_[id] = {.call = call_kind(name),
-                   .step = step_name_ ? !name.empty() && name == *step_name_ : step_number(name).has_value(),
-                   .communication = is_communication_kernel(name),
-                   .host_collective = is_host_collective(name),
-                   .data_loading = is_data_loading(name),
-                   .garbage_collection = name == "Python GC",
-                   .cache_lookup = name == "TorchDynamo Cache Lookup",
-                   .compiled_region = compilation_number(name).has_value(),
-                   .pageable = name.find("Pageable") != std::string_view::npos};
-  if (const auto frame = users_python_frame(name)) {
+  const std::optional<std::string>& step_name = asked_.step_name;
+  grown_to(meanings_, id) = {.hash = std::hash<std::string_view>{}(name),
+                             .call = call_kind(name),
+                             .step = step_name ? !name.empty() && name == *step_name
+                                               : step_number(name).has_value() && !is_operator_echo(name),
+                             .operator_echo = is_operator_echo(name),
+                             .backward_wrapper = is_backward_wrapper(name),
+                             .host_collective = is_host_collective(name),
+                             .data_loading = is_data_loading(name),
+                             .garbage_collection = name == "Python GC",
+                             .cache_lookup = name == "TorchDynamo Cache Lookup",
+                             .compiled_region = compilation_number(name).has_value(),
+                             .pageable = name.find("Pageable") != std::string_view::npos};
+  if (const auto frame = users_python_frame(name, asked_.code)) {
     meanings_[id].python_site = {texts_.id(frame->source), texts_.id(frame->function)};
   }
   return id;
 }
 
 void Timeline::event(const trace::Event& event) {
-  const bool timed = event.has_duration();
-  const std::int64_t duration = timed ? event.duration_ns : 0;
   switch (event.category) {
     case Category::Kernel:
     case Category::Copy:
     case Category::Memset:
-      add_gpu(event, duration);
-      break;
+      return add_gpu(event);
+    case Category::Range:
+      // Each has a name of its own, which is not worth keeping. The walk drops those that came too early.
+      if (has_operators_ && is_operator_echo(event.name)) return;
+      [[fallthrough]];
     case Category::RuntimeCall:
     case Category::DriverCall:
     case Category::Operator:
-    case Category::Range:
     case Category::PythonFunction:
-      add_host(event, duration);
-      break;
+      return add_host(event, event.category);
     case Category::HostInstant:
       return add_memory(event);
+    case Category::Other:
+      return add_other(event);
     default:
       return;
   }
-  if (!timed) return;
-  last_ns_ = std::max(first_ns_ ? last_ns_ : event.start_ns, event.start_ns + duration);
-  first_ns_ = std::min(first_ns_.value_or(event.start_ns), event.start_ns);
 }
 
-void Timeline::add_host(const trace::Event& event, std::int64_t duration) {
+// Kineto names the calls of other accelerators as it does CUDA's: "xpu_runtime", "privateuse1_driver".
+void Timeline::add_other(const trace::Event& event) {
+  const std::string_view kind = event.other_category;
+  if (kind.ends_with("_runtime")) return add_host(event, Category::RuntimeCall);
+  if (kind.ends_with("_driver")) return add_host(event, Category::DriverCall);
+  if (event.instant || kind == "Trace") return;  // the latter only marks the time that was recorded
+  const std::string word(kind.empty() ? "no category" : kind);
+  ++unknown_spans_[unknown_spans_.size() < kMostUnknownKinds || unknown_spans_.contains(word) ? word
+                                                                                              : "others"];
+}
+
+void Timeline::add_host(const trace::Event& event, Category category) {
+  const trace::Autograd& autograd = or_empty(event.details.autograd);
   HostSpan span{.start = event.start_ns,
-                .duration = duration,
-                .correlation = event.correlation,
+                .duration = event.has_duration() ? event.duration_ns : 0,
                 .name = name_id(event.name),
                 .source = texts_.id(event.source),
                 .frame = event.frame,
-                .row = rows_.index({event.pid, event.tid}),
-                .category = event.category,
+                .row = rows_.index({event.pid, event.moved_from.value_or(event.tid)}),
+                .sequence = static_cast<std::int32_t>(autograd.sequence.value_or(-1)),
+                .category = category,
                 .timed = event.has_duration()};
+  const Meaning& meaning = meanings_[span.name];
+  span.correlation = span.is_call() ? event.correlation : event.external_id;
+  span.is_backward = meaning.backward_wrapper || autograd.forward_thread.value_or(0) > 0;
+  has_operators_ |= category == Category::Operator;
   const trace::Origin& origin = or_empty(event.details.origin);
-  if (meanings_[span.name].compiled_region) {
+  if (meaning.compiled_region) {
     span.detail = texts_.id(origin.compiled_function.value_or(""));
-  } else if (keep_shapes_ && event.category == Category::Operator) {
+  } else if (keep_shapes_ && category == Category::Operator) {
     const trace::List* dims = or_empty(event.details.inputs).dims;
     std::string shapes = dims != nullptr ? dims->json : "";
     std::erase_if(shapes, [](char c) { return c <= ' '; });
     span.detail = texts_.id(shapes);
   }
-  if (const auto frame = first_users_frame(origin.python_frames.value_or(""))) {
+  if (const auto frame = first_users_frame(origin.python_frames.value_or(""), asked_.code)) {
     span.source = texts_.id(frame->source);
     functions_.try_emplace(span.source, texts_.id(frame->function));
   }
-  if (meanings_[span.name].step && !event.unfinished && duration > 0) {
-    steps_.push_back({span.start, span.end(), step_number(event.name).value_or(0)});
+  if (meaning.step && !event.unfinished && span.duration > 0) {
+    process_->steps.push_back({span.start, span.end(), step_number(event.name).value_or(0), span.row,
+                               std::ranges::find(event.arguments, trace::kOwnStepKey,
+                                                 &trace::Argument::key) != event.arguments.end()});
+  } else if (category != Category::PythonFunction) {
+    (span.source != 0 ? grown_to(lines_met_, span.source) : grown_to(names_met_, span.name))
+        .merge({span.start, span.start});
   }
-  host_.add(span);
+  RowFacts& row = grown_to(row_facts_, span.row);
+  ++row.spans;
+  row.has_calls |= span.is_call() && span.correlation != 0;
+  if (span.timed) row.extent.add(span.start, span.end(), meaning.hash);
+  process_->host.add(span);
 }
 
-void Timeline::add_gpu(const trace::Event& event, std::int64_t duration) {
+void Timeline::add_gpu(const trace::Event& event) {
   GpuWork work{.start = event.start_ns,
-               .duration = duration,
+               .duration = event.has_duration() ? event.duration_ns : 0,
                .name = name_id(event.name),
                .source = texts_.id(event.source),
-               .stream = streams_.index({event.pid, event.stream.value_or(event.tid)}),
+               .stream = streams_.index({event.pid, or_empty(event.details.gpu).device.value_or(event.pid),
+                                         event.stream.value_or(event.tid)}),
                .category = event.category,
                .timed = event.has_duration(),
                .skewed = event.bad_time == trace::BadTime::Skewed,
                .launch = {.correlation = event.correlation, .frame = event.frame}};
+  Meaning& meaning = meanings_[work.name];
   if (event.category != Category::Kernel) {
     work.bytes = or_empty(event.details.copy).bytes.value_or(0);
-  } else if (meanings_[work.name].communication) {
+  } else if (!grown_to(classified_, work.name)) {
+    classified_[work.name] = true;
+    meaning.communication = is_communication_kernel(event.name) ||
+                            (asked_.is_communication && asked_.is_communication(texts_[work.name]));
+  }
+  if (meaning.communication) {
     const trace::Collective& collective = or_empty(event.details.collective);
     work.group =
         texts_.id(std::string(collective.group_name.value_or("")) += collective.group_ranks.value_or(""));
   }
+  if (work.timed) process_->gpu_extent.add(work.start, work.end(), meaning.hash);
   if (!work.timed) ++untimed_gpu_work_;
-  gpu_.add({work});
+  process_->gpu.add({work});
 }
 
 void Timeline::add_memory(const trace::Event& event) {
@@ -145,14 +190,44 @@ void Timeline::frame(const trace::Frame& frame) {
 }
 
 void Timeline::track(const trace::Track& track) {
-  if (const auto side_row = side_row_of(track))
-    real_tids_[{track.pid, track.tid.value_or(0)}] = side_row->real_tid;
+  if (!track.tid) {
+    // A pid that is text, as merging tools write it, is the first name that its process gets.
+    if (!track.name.empty()) process_names_.try_emplace(track.pid, track.name);
+  } else if (const auto side_row = side_row_of(track)) {
+    real_tids_[{track.pid, *track.tid}] = side_row->real_tid;
+  } else if (track.name.find("pt_autograd") != std::string_view::npos) {
+    autograd_threads_.emplace_back(track.pid, *track.tid);
+  }
 }
 
-std::pair<std::int64_t, std::int64_t> Timeline::thread_of(std::uint32_t row) const {
-  const Rows::Key& key = rows_.keys[row];
-  const auto real = real_tids_.find(key);
-  return info_.own && real != real_tids_.end() ? Rows::Key{key.first, real->second} : key;
+// Version 0.1.0 put steps beside thread 0. They go to the busiest thread.
+void Timeline::find_real_threads() {
+  const auto rows = static_cast<std::uint32_t>(row_facts_.size());
+  const auto real_row = [&](std::uint32_t row) {
+    const auto real = real_tids_.find(rows_.keys[row]);
+    return real == real_tids_.end() ? rows_.keys[row] : Row{real->first.first, real->second};
+  };
+  const auto has_no_thread = [&](std::uint32_t row) {
+    return real_row(row).second == 0 && real_row(row) != rows_.keys[row];
+  };
+  std::map<std::int64_t, std::uint32_t> busiest;
+  for (std::uint32_t row = 0; row < rows; ++row) {
+    if (has_no_thread(row)) continue;
+    std::uint32_t& leader = busiest.try_emplace(rows_.keys[row].first, row).first->second;
+    if (std::pair(row_facts_[row].spans, rows_.keys[leader]) >
+        std::pair(row_facts_[leader].spans, rows_.keys[row]))
+      leader = row;
+  }
+  for (StepSpan& step : process_->steps) step.by_kerntap |= has_no_thread(step.row);
+  for (std::uint32_t row = 0; row < rows; ++row) {
+    const auto leader = has_no_thread(row) ? busiest.find(rows_.keys[row].first) : busiest.end();
+    const std::uint32_t thread = rows_.index(real_row(leader == busiest.end() ? row : leader->second));
+    grown_to(row_facts_, thread).thread = thread;
+    row_facts_[row].thread = thread;
+  }
+  for (const Row& thread : autograd_threads_) {
+    if (rows_.indices.contains(thread)) row_facts_[rows_.index(thread)].is_autograd_thread = true;
+  }
 }
 
 void Timeline::end(const trace::TraceInfo& info) {
@@ -162,9 +237,23 @@ void Timeline::end(const trace::TraceInfo& info) {
     info_.complete = false;
     info_.details.push_back({"incomplete_because", R"(["some GPU work has no usable time"])"});
   }
-  std::ranges::sort(steps_, {}, &StepSpan::start);
-  if (!step_name_) return;
-  for (std::int64_t number = 0; StepSpan& step : steps_) step.number = number++;
+  find_real_threads();
+  split_processes();
+}
+
+bool Timeline::next_process() {
+  if (waiting_processes_.empty()) return false;
+  process_ = std::move(waiting_processes_.back());
+  waiting_processes_.pop_back();
+  settle_steps();
+  return true;
+}
+
+std::pair<std::int64_t, std::int64_t> Timeline::window() const {
+  Extent all = host_extent();
+  all.merge(gpu_extent());
+  if (all.empty()) return {};
+  return {std::clamp(process_->cut_ns, all.first_ns, all.last_ns), all.last_ns};
 }
 
 std::vector<StackFrame> Timeline::stack(trace::FrameId innermost) const {

@@ -1,3 +1,5 @@
+// How a Timeline hands events out. What a span contains follows from its real thread and from causation:
+// spans may cross, and autograd's threads work for the thread that called backward().
 #include <algorithm>
 
 #include "analysis/walk/timeline.hpp"
@@ -7,33 +9,26 @@ namespace {
 
 using trace::Category;
 
-// Deeper spans share their ancestor's scope, which bounds the work per path.
+// Deeper spans share their ancestor's scope, and are taken to nest. That bounds the work per span.
 constexpr std::size_t kDeepestScope = 256;
-
-// A range begins inside the Python calls that open it, such as record_function's __enter__, and outlives
-// them.
-bool is_over(const HostSpan& open, const HostSpan& next) {
-  const bool only_opens_it = open.category == Category::PythonFunction && next.category == Category::Range &&
-                             open.end() < next.end();
-  return open.end() <= next.start || only_opens_it;
-}
+constexpr std::size_t kMostCallers = 64;
+constexpr std::size_t kNone = -1;
 
 }  // namespace
 
 class Timeline::HostWalk {
  public:
   HostWalk(Timeline& timeline, std::span<Visitor* const> visitors, Sorter<Launch>& launches)
-      : timeline_(timeline), visitors_(visitors), launches_(launches), rows_(timeline.rows_.keys.size()) {}
+      : timeline_(timeline), process_(*timeline.process_), visitors_(visitors), launches_(launches) {}
 
   void run() {
-    while (const HostSpan* span = timeline_.host_.next()) {
-      Stack& stack = rows_[span->row];
-      while (!stack.empty() && is_over(stack.back().visit.span, *span)) leave(stack);
-      enter(stack, *span);
+    while (const HostSpan* span = process_.host.next()) {
+      if (is_duplicate(*span)) continue;
+      Thread& thread = thread_of(span->row);
+      advance(thread, span->start);
+      enter(thread, *span);
     }
-    for (Stack& stack : rows_) {
-      while (!stack.empty()) leave(stack);
-    }
+    for (auto& [index, thread] : threads_) advance(thread, std::numeric_limits<std::int64_t>::max());
   }
 
  private:
@@ -41,103 +36,288 @@ class Timeline::HostWalk {
     HostVisit visit;
     SiteId inner_site = 0;  // for spans inside that have no source of their own
     bool in_work = false;   // is, or lies in, an operator or a call
+    bool in_backward = false;
     bool has_scope = false;
-    std::int64_t children_ns = 0;
-    std::int64_t recorded_children_ns = 0;  // seen through Python calls
+    Omission omission = Omission::None;
+    std::int64_t counts_from = std::numeric_limits<std::int64_t>::min();  // a step's time, after start-up
+    // Among this span and those below it:
+    std::size_t first_to_end = 0;
+    std::size_t innermost_recorded = kNone;  // Python calls are seen through
+    bool crosses = false;                    // a range outlives one that began before it
   };
-  using Stack = std::vector<Open>;
 
-  void enter(Stack& stack, const HostSpan& span) {
+  struct Thread {
+    std::uint32_t index = 0;
+    std::vector<Open> open;  // outermost first
+    std::int64_t now = 0;    // all before it is accounted for
+    ScopeId caller_scope = 0;
+    // The sequence numbers of its forward operators.
+    std::int32_t first_sequence = -1;
+    std::int32_t last_sequence = -1;
+  };
+
+  Thread& thread_of(std::uint32_t row) {
+    const std::uint32_t index = timeline_.row_facts_[row].thread;
+    if (latest_ != nullptr && latest_->index == index) return *latest_;
+    const auto [place, added] = threads_.try_emplace(index);
+    place->second.index = index;
+    const auto [pid, tid] = timeline_.thread_of(row);
+    if (added && (main_thread_ == nullptr || pid == tid) && !timeline_.row_facts_[index].is_autograd_thread)
+      main_thread_ = &place->second;
+    return *(latest_ = &place->second);
+  }
+
+  [[nodiscard]] bool is_duplicate(const HostSpan& span) const {
     const Meaning& meaning = timeline_.meanings_[span.name];
-    const SiteId inherited = stack.empty() ? 0 : stack.back().inner_site;
-    const bool in_work = !stack.empty() && stack.back().in_work;
+    if (meaning.operator_echo) return timeline_.has_operators_ && span.category == Category::Range;
+    if (!meaning.step || process_.steps.empty() || !span.timed) return false;
+    // Another mark of a step, such as that of a script's own profiler.
+    if (!timeline_.has_own_steps_ && timeline_.step_at(span.start) == kNoStep) return false;
+    const auto step = std::ranges::lower_bound(process_.steps, span.start, {}, &StepSpan::start);
+    if (step != process_.steps.end() && step->start == span.start && step->end == span.end()) return false;
+    return timeline_.has_own_steps_ || span.end() <= process_.steps[timeline_.step_at(span.start)].end;
+  }
+
+  static std::int64_t own_time(const Open& open, std::int64_t from, std::int64_t until) {
+    return std::max<std::int64_t>(until - std::max(from, open.counts_from), 0);
+  }
+
+  // Each moment of a thread is the own time of one span, the innermost, so that own times add up.
+  void advance(Thread& thread, std::int64_t time) {
+    std::vector<Open>& open = thread.open;
+    while (!open.empty()) {
+      const std::size_t ending = open.back().first_to_end;
+      const std::int64_t end = open[ending].visit.span.end();
+      const std::int64_t from = std::max(thread.now, process_.cut_ns);
+      if (const std::int64_t until = std::min(end, time); until > from) {
+        open.back().visit.exclusive_ns += own_time(open.back(), from, until);
+        if (const std::size_t recorded = open.back().innermost_recorded; recorded != kNone)
+          open[recorded].visit.self_ns += own_time(open[recorded], from, until);
+        thread.now = until;
+      }
+      if (end > time) break;
+      leave(thread, ending);
+    }
+    thread.now = time;
+  }
+
+  // After a change at that place.
+  static void refresh(std::vector<Open>& open, std::size_t place) {
+    for (; place < open.size(); ++place) {
+      Open& span = open[place];
+      const Open* below = place == 0 ? nullptr : &open[place - 1];
+      const bool outlives = below != nullptr && place < kDeepestScope &&
+                            open[below->first_to_end].visit.span.end() < span.visit.span.end();
+      span.has_scope = false;
+      span.first_to_end = outlives ? below->first_to_end : place;
+      span.crosses = outlives || (below != nullptr && below->crosses);
+      span.innermost_recorded = span.visit.span.category != Category::PythonFunction ? place
+                                : below != nullptr ? below->innermost_recorded
+                                                   : kNone;
+    }
+  }
+
+  // A range that begins inside a call, such as record_function's __enter__, and outlives it is no part of it.
+  // kerntap's steps begin wherever an optimizer ends, and are part of nothing.
+  [[nodiscard]] std::size_t place_for(const std::vector<Open>& open, const HostSpan& span) const {
+    std::size_t place = open.size();
+    if (span.category != Category::Range || place >= kDeepestScope) return place;
+    if (timeline_.has_own_steps_ && timeline_.meanings_[span.name].step) return 0;
+    while (place > 0 && open[place - 1].visit.span.category != Category::Range &&
+           open[place - 1].visit.span.end() < span.end())
+      --place;
+    return place;
+  }
+
+  void enter(Thread& thread, const HostSpan& span) {
+    static constexpr Open kOutside{};
+    const Meaning& meaning = timeline_.meanings_[span.name];
+    const std::size_t place = place_for(thread.open, span);
+    const Open& parent = place == 0 ? kOutside : thread.open[place - 1];
     const bool is_work = span.is_call() || (span.category == Category::Operator && !meaning.step);
     Open open{.visit = {.span = span,
-                        .site = site_of(span, meaning, inherited),
+                        .thread = thread.index,
+                        .site = site_of(span, meaning, parent),
                         .step = timeline_.step_at(span.start),
-                        .outermost = is_work && !in_work},
-              .inner_site = inherited,
-              .in_work = in_work || is_work};
+                        .outermost = is_work && !parent.in_work},
+              .inner_site = parent.inner_site,
+              .in_work = parent.in_work || is_work,
+              .in_backward = parent.in_backward || span.is_backward ||
+                             timeline_.row_facts_[thread.index].is_autograd_thread};
 
     // A range's own line says where it was opened, not where the work inside it is.
     const bool has_source = timeline_.sites_[open.visit.site].source != 0;
     if (has_source && (is_work || span.category == Category::PythonFunction)) {
       open.inner_site = open.visit.site;
-    } else if (timeline_.sites_[inherited].source == 0 && !in_work && !meaning.step &&
+    } else if (timeline_.sites_[parent.inner_site].source == 0 && !parent.in_work && !meaning.step &&
                (span.category == Category::Operator || span.category == Category::Range)) {
       open.inner_site = timeline_.site_id({0, span.name});
     }
-    if (span.is_call() && timeline_.has_gpu_work()) add_launch(stack, open.visit, meaning);
-    stack.push_back(open);
-    for (Visitor* visitor : visitors_) visitor->enter(open.visit);
+    if (meaning.step && open.visit.step != kNoStep)
+      open.counts_from = span.start + process_.steps[open.visit.step].start_up_ns;
+    if (!parent.in_backward) follow_autograd(thread, span, open.in_backward);
+    if (span.start < process_.cut_ns) cut(open);
+    if (span.is_call() && timeline_.has_gpu_work()) add_launch(thread, open, meaning);
+    thread.open.insert(thread.open.begin() + static_cast<std::ptrdiff_t>(place), open);
+    refresh(thread.open, place);
+    for (Visitor* visitor : visitors_) {
+      if (is_shown(open.omission, *visitor)) visitor->enter(open.visit);
+    }
   }
 
-  SiteId site_of(const HostSpan& span, const Meaning& meaning, SiteId inherited) {
+  void cut(Open& open) const {
+    HostSpan& span = open.visit.span;
+    const bool is_repeat = process_.omission == Omission::Repeated;
+    if (is_repeat && timeline_.meanings_[span.name].step && open.visit.step != kNoStep) return;
+    if (span.end() <= process_.cut_ns || span.is_call()) {
+      open.omission = process_.omission;
+      return;
+    }
+    span.duration = span.end() - process_.cut_ns;
+    span.start = process_.cut_ns;
+    open.visit.continued = is_repeat;
+  }
+
+  SiteId site_of(const HostSpan& span, const Meaning& meaning, const Open& parent) {
     if (span.source != 0) return timeline_.site_from_stack(span.source, span.frame);
     if (span.category == Category::PythonFunction && meaning.python_site.source != 0) {
       return timeline_.site_id(meaning.python_site);
     }
-    const bool in_operator = !rows_[span.row].empty() && rows_[span.row].back().in_work;
-    if (span.frame == 0 || in_operator || timeline_.sites_[inherited].source != 0) return inherited;
+    if (span.frame == 0 || parent.in_work || timeline_.sites_[parent.inner_site].source != 0)
+      return parent.inner_site;
     return timeline_.site_from_stack(0, span.frame);
   }
 
-  void add_launch(Stack& stack, const HostVisit& call, const Meaning& meaning) {
-    const HostSpan& span = call.span;
-    if (blocks(meaning.call)) synced_ = true;
-    if (span.correlation == 0) return;
-    launches_.add({.correlation = span.correlation,
-                   .start = span.start,
-                   .end = span.end(),
-                   .site = call.site,
-                   .scope = scope_of(stack),
-                   .frame = span.frame,
-                   .step = call.step,
-                   .after_sync = meaning.call == CallKind::Launch && std::exchange(synced_, false)});
+  void follow_autograd(Thread& thread, const HostSpan& span, bool is_backward) {
+    if (!timeline_.has_gpu_work()) return;
+    if (!is_backward && span.sequence >= 0) {
+      if (thread.first_sequence < 0) {
+        thread.first_sequence = span.sequence;
+        if (forward_threads_.size() == kMostCallers) forward_threads_.erase(forward_threads_.begin());
+        forward_threads_.push_back(&thread);
+      }
+      thread.last_sequence = span.sequence;
+    }
+    Thread* caller = is_backward ? caller_of(thread, span) : nullptr;
+    const ScopeId scope = caller != nullptr ? scope_of(*caller, caller->open.size()) : 0;
+    if (std::exchange(thread.caller_scope, scope) != scope) refresh(thread.open, 0);
   }
 
-  // Scopes are made only for the spans that turn out to need one.
-  ScopeId scope_of(Stack& stack) {
-    const std::size_t depth = std::min(stack.size(), kDeepestScope);
+  // The thread that waits in backward(). It most likely ran the forward operator, and has been silent since.
+  Thread* caller_of(const Thread& worker, const HostSpan& span) {
+    if (worker.first_sequence >= 0) return nullptr;  // on the CPU, a thread runs its own backward pass
+    Thread* best = nullptr;
+    std::tuple<bool, bool, std::int32_t> best_fit;
+    const auto consider = [&](Thread* thread) {
+      if (thread == nullptr || thread == &worker) return;
+      advance(*thread, span.start);
+      if (thread->open.empty() || thread->open.back().in_backward) return;
+      const bool made_it = thread->first_sequence <= span.sequence && span.sequence <= thread->last_sequence;
+      const std::tuple fit(thread->open.back().visit.span.end() >= span.end(), made_it,
+                           -thread->last_sequence);
+      if (best != nullptr && fit <= best_fit) return;
+      best = thread;
+      best_fit = fit;
+    };
+    for (Thread* thread : forward_threads_) consider(thread);
+    if (best == nullptr) consider(main_thread_);
+    return best;
+  }
+
+  void add_launch(Thread& thread, const Open& call, const Meaning& meaning) {
+    const HostSpan& span = call.visit.span;
+    if (blocks(meaning.call)) synced_ = true;
+    if (span.correlation == 0) return;
+    const bool may_mix_tasks = span.frame != 0 && !thread.open.empty() && thread.open.back().crosses;
+    launches_.add(
+        {.correlation = span.correlation,
+         .start = span.start,
+         .end = span.end(),
+         .site = call.visit.site,
+         .scope = may_mix_tasks ? scope_in_task(thread, span) : scope_of(thread, thread.open.size()),
+         .frame = span.frame,
+         .step = call.visit.step,
+         .after_sync = meaning.call == CallKind::Launch && std::exchange(synced_, false),
+         .omission = call.omission});
+  }
+
+  ScopeId scope_inside(ScopeId parent, const HostSpan& span) {
+    if (timeline_.meanings_[span.name].step) return parent;
+    const auto [place, added] =
+        scope_ids_.try_emplace({parent, span.name, span.detail}, timeline_.scopes_.size());
+    if (added) timeline_.scopes_.push_back({parent, span.name, span.detail, span.category});
+    return place->second;
+  }
+
+  // Of the outermost `count` open spans. Scopes are made only for the spans that turn out to need one.
+  ScopeId scope_of(Thread& thread, std::size_t count) {
+    const std::size_t depth = std::min(count, kDeepestScope);
     std::size_t known = depth;
-    while (known > 0 && !stack[known - 1].has_scope) --known;
-    ScopeId scope = known == 0 ? 0 : stack[known - 1].visit.scope;
-    for (Open& open : std::span(stack).subspan(known, depth - known)) {
-      const HostSpan& span = open.visit.span;
-      if (!timeline_.meanings_[span.name].step) {
-        const auto [place, added] =
-            scope_ids_.try_emplace({scope, span.name, span.detail}, timeline_.scopes_.size());
-        if (added) timeline_.scopes_.push_back({scope, span.name, span.detail, span.category});
-        scope = place->second;
-      }
-      open.visit.scope = scope;
+    while (known > 0 && !thread.open[known - 1].has_scope) --known;
+    ScopeId scope = known == 0 ? thread.caller_scope : thread.open[known - 1].visit.scope;
+    for (Open& open : std::span(thread.open).subspan(known, depth - known)) {
+      open.visit.scope = scope = scope_inside(scope, open.visit.span);
       open.has_scope = true;
     }
     return scope;
   }
 
-  void leave(Stack& stack) {
-    if (!timeline_.has_gpu_work()) stack.back().visit.scope = scope_of(stack);
-    Open& open = stack.back();
-    const HostSpan& span = open.visit.span;
-    open.visit.self_ns = std::max<std::int64_t>(span.duration - open.recorded_children_ns, 0);
-    open.visit.exclusive_ns = std::max<std::int64_t>(span.duration - open.children_ns, 0);
-    for (Visitor* visitor : visitors_) visitor->leave(open.visit);
-    if (stack.size() > 1) {
-      Open& parent = stack[stack.size() - 2];
-      const std::int64_t inside = std::min(span.end(), parent.visit.span.end()) - span.start;
-      parent.children_ns += inside;
-      parent.recorded_children_ns +=
-          span.category == Category::PythonFunction ? open.recorded_children_ns : inside;
+  // The function that asyncio's loop resumed, which is all that a stack tells of its task. 0 outside the
+  // loop.
+  std::uint64_t task_of(trace::FrameId frame) {
+    const auto [place, added] = tasks_.try_emplace(frame);
+    if (!added) return place->second;
+    std::uint64_t inner = 0;
+    for (const StackFrame& caller : timeline_.stack(frame)) {
+      const std::string& source = timeline_.text(caller.source);
+      if (source.find("/asyncio/") != std::string::npos &&
+          source.find("/asyncio/tasks.py") == std::string::npos)
+        return place->second = inner;
+      if (source.find(".py:") != std::string::npos) inner = caller.name;
     }
-    stack.pop_back();
+    return 0;
+  }
+
+  // Tasks take turns on a thread. Where ranges of two tasks cross, a launch is only in its own task's.
+  ScopeId scope_in_task(Thread& thread, const HostSpan& call) {
+    const std::span open = std::span(thread.open).first(std::min(thread.open.size(), kDeepestScope));
+    const std::uint64_t task = task_of(call.frame);
+    const auto task_of_range = [&](const Open& other) {
+      return other.visit.span.category == Category::Range ? task_of(other.visit.span.frame) : 0;
+    };
+    const auto own = std::ranges::find(open, task, task_of_range);
+    if (task == 0 || own == open.end()) return scope_of(thread, thread.open.size());
+    ScopeId scope = thread.caller_scope;
+    for (const Open& other : open) {
+      const HostSpan& span = other.visit.span;
+      // A range around the task's own may be that of the task which waits for it.
+      const bool encloses = span.start <= own->visit.span.start && span.end() >= own->visit.span.end();
+      const std::uint64_t its_task = task_of_range(other);
+      if (its_task == 0 || its_task == task || encloses) scope = scope_inside(scope, span);
+    }
+    return scope;
+  }
+
+  void leave(Thread& thread, std::size_t place) {
+    Open& open = thread.open[place];
+    if (!timeline_.has_gpu_work()) open.visit.scope = scope_of(thread, place + 1);
+    for (Visitor* visitor : visitors_) {
+      if (is_shown(open.omission, *visitor)) visitor->leave(open.visit);
+    }
+    thread.open.erase(thread.open.begin() + static_cast<std::ptrdiff_t>(place));
+    refresh(thread.open, place);
   }
 
   Timeline& timeline_;
+  Process& process_;
   std::span<Visitor* const> visitors_;
   Sorter<Launch>& launches_;
-  std::vector<Stack> rows_;
+  std::map<std::uint32_t, Thread> threads_;
+  Thread* latest_ = nullptr;
+  Thread* main_thread_ = nullptr;
+  std::vector<Thread*> forward_threads_;
   std::map<std::tuple<ScopeId, TextId, TextId>, ScopeId> scope_ids_;
+  std::unordered_map<trace::FrameId, std::uint64_t> tasks_;
   bool synced_ = false;
 };
 
@@ -147,9 +327,30 @@ SiteId Timeline::site_id(Site site) {
   return place->second;
 }
 
+// None if the paths leave the recorded line as it is.
+std::optional<Site> Timeline::site_by_code_paths(TextId source, trace::FrameId frame) {
+  const auto file_of = [&](TextId line) {
+    return std::string_view(texts_[line]).substr(0, texts_[line].rfind(':'));
+  };
+  const bool is_disowned = source != 0 && !asked_.code.is_own(file_of(source)).value_or(true);
+  bool is_further_out = false;
+  for (const StackFrame& candidate : stack(frame)) {
+    if (candidate.source == 0) continue;
+    if (candidate.source == source && !is_disowned) return {};
+    is_further_out |= candidate.source == source;
+    const std::string_view file = file_of(candidate.source);
+    if (asked_.code.is_own(file).value_or(is_further_out && !file.starts_with('<') &&
+                                          !trace::is_installed_code(file)))
+      return Site{candidate.source, texts_.id(short_name(texts_[candidate.name]))};
+  }
+  return is_disowned ? std::optional(Site{}) : std::nullopt;
+}
+
 SiteId Timeline::site_from_stack(TextId source, trace::FrameId frame) {
   const auto [place, added] = sites_by_stack_.try_emplace(pair_key(source, frame));
   if (!added) return place->second;
+  if (const auto chosen = asked_.code.empty() ? std::nullopt : site_by_code_paths(source, frame))
+    return place->second = site_id(*chosen);
   const auto named = functions_.find(source);
   TextId function = named == functions_.end() ? 0 : named->second;
   for (const StackFrame& candidate : stack(frame)) {
@@ -158,14 +359,6 @@ SiteId Timeline::site_from_stack(TextId source, trace::FrameId frame) {
     break;
   }
   return place->second = site_id({source, function});
-}
-
-std::int32_t Timeline::step_at(std::int64_t time) const {
-  const auto after = std::ranges::upper_bound(steps_, time, {}, &StepSpan::start);
-  // torch.profiler always has a step open, whatever their spans say.
-  const bool gapless = !info_.own && !step_name_;
-  if (after == steps_.begin() || (!gapless && time >= std::prev(after)->end)) return kNoStep;
-  return static_cast<std::int32_t>(after - steps_.begin() - 1);
 }
 
 void Timeline::walk(std::span<Visitor* const> visitors) {
@@ -178,21 +371,28 @@ void Timeline::walk_gpu(Sorter<Launch>& launches, std::span<Visitor* const> visi
   Sorter<GpuWork> by_time;
   const Launch* launch = launches.next();
   const std::uint64_t first_correlation = launch == nullptr ? 0 : launch->correlation;
-  while (const ByCorrelation* next = gpu_.next()) {
+  while (const ByCorrelation* next = process_->gpu.next()) {
     GpuWork work = next->work;
+    const std::uint64_t correlation = work.launch.correlation;
     const trace::FrameId frame = work.launch.frame;
-    while (launch != nullptr && *launch < work.launch) launch = launches.next();
-    const bool found = launch != nullptr && launch->correlation == work.launch.correlation;
-    const bool before_trace = work.launch.correlation != 0 && work.launch.correlation < first_correlation;
-    work.launch =
-        found ? *launch
-              : Launch{.step = before_trace ? kNoStep : step_at(work.start), .before_trace = before_trace};
+    while (launch != nullptr && launch->correlation < correlation) launch = launches.next();
+    if (launch != nullptr && launch->correlation == correlation) {
+      work.launch = *launch;
+    } else {
+      const bool before_trace = correlation != 0 && correlation < first_correlation;
+      work.launch = {
+          .step = before_trace ? kNoStep : step_at(work.start),
+          .before_trace = before_trace,
+          .omission = before_trace || work.start < process_->cut_ns ? process_->omission : Omission::None};
+    }
     if (frame != 0) work.launch.frame = frame;
     if (work.source != 0) work.launch.site = site_from_stack(work.source, work.launch.frame);
     by_time.add(work);
   }
   while (const GpuWork* work = by_time.next()) {
-    for (Visitor* visitor : visitors) visitor->gpu(*work);
+    for (Visitor* visitor : visitors) {
+      if (is_shown(work->launch.omission, *visitor)) visitor->gpu(*work);
+    }
   }
 }
 

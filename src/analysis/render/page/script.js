@@ -27,6 +27,8 @@ function label(trace) {
 function showHeading() {
   const count = report.traces.length;
   const facts = [count === 1 ? report.traces[0].path : `${count} traces`, report.gpus.join(", ") || "no GPU work"];
+  const steps = report.step_time;
+  if (steps) facts.push(`step time: median ${time(steps.median_us)}, 95th percentile ${time(steps.p95_us)}`);
   main.append(make("h1", {}, "kerntap report"), make("p", {className: "faint"}, facts.join(" \u00b7 ")));
   for (const warning of report.warnings) main.append(make("p", {className: "warning"}, warning));
 }
@@ -50,7 +52,8 @@ function showUsage() {
     ["copy", "exposed_copy_us", "exposed copies"],
     ["idle", "idle_us", "idle"],
   ];
-  const traces = report.traces.filter((trace) => trace.gpu.span_us > 0);
+  const ofDevices = (trace) => trace.gpu.devices.map((gpu) => ({...trace, gpu, rank: gpu.rank, several: trace.gpu.devices.length > 1}));
+  const traces = report.traces.flatMap(ofDevices).filter((trace) => trace.gpu.span_us > 0);
   if (!traces.length) return;
   const legend = make("p", {className: "legend"});
   for (const [className, , name] of parts) legend.append(make("span", {}, make("i", {className}), name));
@@ -62,7 +65,7 @@ function showUsage() {
       const title = `${name}: ${time(trace.gpu[key])}`;
       bar.append(make("div", {className, title, style: `width: ${share}`}, parseFloat(share) > 5 ? share : ""));
     }
-    const name = make("span", {title: trace.path}, label(trace));
+    const name = make("span", {title: trace.path}, (trace.several ? `GPU ${trace.gpu.device}, ` : "") + label(trace));
     bars.append(make("div", {className: "usage"}, name, bar, make("span", {}, time(trace.gpu.span_us))));
   }
   main.append(make("section", {id: "usage"}, make("h2", {}, "Where the GPU's time went"), legend, bars));
@@ -174,12 +177,14 @@ function showTable(id, title, rows, columns) {
 }
 
 function showTables() {
-  const ofTraces = (rows) => report.traces.flatMap((trace) => rows(trace).map((row) => ({...row, trace: label(trace)})));
+  const ofTraces = (rows) => report.traces.flatMap((trace) => rows(trace).map((row) => ({...row, trace: label({...trace, rank: row.rank ?? trace.rank})})));
   const timed = (heading, key = `${heading.toLowerCase().replace(" ", "_")}_us`) => [heading, key, time];
   const counted = (heading, key = heading.toLowerCase()) => [heading, key, whole];
   const [name, source, trace, func] = ["Name", "Source", "Trace", "Function"].map((text) => [text, text.toLowerCase()]);
   const times = [counted("Count"), timed("Total"), timed("Mean"), timed("Max")];
   const nested = [counted("Count"), timed("Total"), timed("Self"), timed("GPU")];
+  const rest = (step, row) => (row.duration_us || row.gpu_us ? [{...row, step}] : []);
+  const stepsAndRest = (of) => [...rest("start-up", of.start_up), ...of.steps, ...rest("the rest", of.outside_steps)];
   const peaks = (of) => Object.entries(of.peak_memory_bytes).map(([device, bytes]) => ({device, bytes}));
 
   showTable("kernels", "Kernels", report.kernels, [name, ...times]);
@@ -193,8 +198,8 @@ function showTables() {
   showTable("delays", "Late ranks", report.ranks.delays, [
     ["Collective", "collective"], counted("Rank"), counted("Times last", "times_last"), timed("Others wait", "wait_us"),
   ]);
-  showTable("steps", "Steps", ofTraces((of) => of.steps), [
-    trace, counted("Step"), timed("Duration"), timed("GPU"), counted("Kernels"), counted("Syncs"),
+  showTable("steps", "Steps", ofTraces(stepsAndRest), [
+    trace, ["Step", "step", String], timed("Duration"), timed("GPU"), counted("Kernels"), counted("Syncs"),
   ]);
   showTable("streams", "Streams", ofTraces((of) => of.gpu.streams), [
     trace, counted("Device"), counted("Stream"), timed("Busy"), timed("Host wait"), timed("Kernel wait"), timed("Other wait"),

@@ -1,0 +1,167 @@
+// What a walk over a trace shows its visitors.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <tuple>
+
+#include "analysis/walk/names.hpp"
+#include "support/interner.hpp"
+#include "trace/event.hpp"
+
+namespace kerntap::analysis {
+
+using TextId = Interner::Id;
+using SiteId = std::uint32_t;   // 0: unknown
+using ScopeId = std::uint32_t;  // 0: the root
+inline constexpr std::int32_t kNoStep = -1;
+
+constexpr std::uint64_t pair_key(std::uint32_t high, std::uint32_t low) {
+  return std::uint64_t{high} << 32U | low;
+}
+
+// Where in the user's code something began. Without stacks, `function` is the operator or range around it.
+struct Site {
+  TextId source = 0;
+  TextId function = 0;
+};
+
+// A node in the tree of nested ranges, Python calls and operators.
+struct Scope {
+  ScopeId parent = 0;
+  TextId name = 0;
+  TextId shapes = 0;
+  trace::Category category = trace::Category::Other;
+};
+
+struct StackFrame {
+  trace::FrameId parent = 0;
+  TextId name = 0;
+  TextId source = 0;
+};
+
+struct StepSpan {
+  std::int64_t start = 0;
+  std::int64_t end = 0;
+  std::int64_t number = 0;
+  std::uint32_t row = 0;
+  bool by_kerntap = false;       // not a range of the program's
+  bool is_first = false;         // a process's first, which does much for the first time
+  std::int64_t start_up_ns = 0;  // the part at its start that came before the program's loop
+};
+
+// Why a visitor does not count an event.
+enum class Omission : std::uint8_t {
+  None,
+  WarmUp,    // --skip-steps
+  Repeated,  // an earlier dump of the flight recorder holds it too
+};
+
+struct HostSpan {
+  std::int64_t start = 0;
+  std::int64_t duration = 0;
+  std::uint64_t correlation = 0;  // for anything but a call, its external id
+  TextId name = 0;
+  TextId source = 0;
+  TextId detail = 0;  // an operator's shapes, or the function of a compiled region
+  trace::FrameId frame = 0;
+  std::uint32_t row = 0;
+  std::int32_t sequence = -1;  // autograd's
+  trace::Category category = trace::Category::Other;
+  bool timed = true;
+  bool is_backward = false;
+
+  [[nodiscard]] std::int64_t end() const { return start + duration; }
+  [[nodiscard]] bool is_call() const {
+    return category == trace::Category::RuntimeCall || category == trace::Category::DriverCall;
+  }
+  // Outer spans first. Old traces have whole microseconds, so ties are common; the category settles them.
+  // Of two operators alike in all that, the one that began first has the lower id.
+  bool operator<(const HostSpan& other) const {
+    return std::tie(start, other.duration, other.category, correlation) <
+           std::tie(other.start, duration, category, other.correlation);
+  }
+};
+
+struct HostVisit {
+  HostSpan span;
+  std::uint32_t thread = 0;  // the same for all rows of a real thread
+  SiteId site = 0;
+  std::int32_t step = kNoStep;  // an index into steps()
+  bool outermost = false;       // an operator or a call that lies in no other
+  bool continued = false;       // an earlier dump counted it, and only the rest of its time is here
+  // Known on leaving:
+  std::int64_t self_ns = 0;       // without the operators, ranges and calls inside
+  std::int64_t exclusive_ns = 0;  // without Python calls either
+  ScopeId scope = 0;              // only in a trace with no GPU work
+};
+
+struct Launch {
+  std::uint64_t correlation = 0;  // 0: the trace does not hold the call
+  std::int64_t start = 0;
+  std::int64_t end = 0;
+  SiteId site = 0;
+  ScopeId scope = 0;
+  trace::FrameId frame = 0;
+  std::int32_t step = kNoStep;
+  bool before_trace = false;  // it was already queued when recording began
+  bool after_sync = false;    // the first since the host last waited for the GPU
+  Omission omission = Omission::None;
+
+  bool operator<(const Launch& other) const {
+    return std::tie(correlation, start) < std::tie(other.correlation, other.start);
+  }
+};
+
+struct GpuWork {
+  std::int64_t start = 0;
+  std::int64_t duration = 0;
+  std::int64_t bytes = 0;
+  TextId name = 0;
+  TextId source = 0;
+  TextId group = 0;          // a collective's process group
+  std::uint32_t stream = 0;  // an index into streams()
+  trace::Category category = trace::Category::Kernel;
+  bool timed = true;
+  bool skewed = false;  // it seems to start before its launch
+  Launch launch{};
+
+  [[nodiscard]] std::int64_t end() const { return start + duration; }
+  bool operator<(const GpuWork& other) const {
+    return std::tie(start, duration, launch.correlation) <
+           std::tie(other.start, other.duration, other.launch.correlation);
+  }
+};
+
+// What a name means, worked out once.
+struct Meaning {
+  std::uint64_t hash = 0;
+  CallKind call = CallKind::Other;
+  bool step = false;
+  bool communication = false;  // known only for the name of a kernel
+  bool operator_echo = false;
+  bool backward_wrapper = false;
+  bool host_collective = false;
+  bool data_loading = false;
+  bool garbage_collection = false;
+  bool cache_lookup = false;
+  bool compiled_region = false;
+  bool pageable = false;
+  Site python_site{};
+};
+
+class Visitor {
+ public:
+  virtual ~Visitor() = default;
+  virtual void enter(const HostVisit& /*visit*/) {}  // in order of start
+  virtual void leave(const HostVisit& /*visit*/) {}
+  virtual void gpu(const GpuWork& /*work*/) {}  // in order of start, after all host spans
+  // A step may have begun in an earlier dump. Whoever needs steps whole is shown repeated events too.
+  [[nodiscard]] virtual bool wants_repeats() const { return false; }
+};
+
+inline bool is_shown(Omission omission, const Visitor& visitor) {
+  return omission == Omission::None || (omission == Omission::Repeated && visitor.wants_repeats());
+}
+
+}  // namespace kerntap::analysis
