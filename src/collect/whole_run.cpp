@@ -18,6 +18,9 @@ wire::Facts Run::facts_for(std::uint32_t cycle) const {
   facts.shapes = asked.settings.content.shapes ? 1 : 0;
   facts.stacks = asked.settings.content.stacks != wire::Stacks::None ? 1 : 0;
   facts.memory = asked.settings.content.memory ? 1 : 0;
+  facts.modules = asked.settings.content.modules ? 1 : 0;
+  facts.own_code = asked.own_code;
+  facts.library_code = asked.library_code;
   return facts;
 }
 

@@ -19,6 +19,9 @@ struct Options {
   std::filesystem::path recordings;  // absolute; empty for inside `output`
   Format format = Format::Json;
   std::uint64_t max_size = std::uint64_t{4} << 30;
+  std::int64_t sample_ns = 1'000'000;  // 0: off
+  std::vector<std::string> own_code;
+  std::vector<std::string> library_code;
   bool accumulate = false;
   bool quiet = false;
   bool dump = false;     // trigger only

@@ -98,7 +98,12 @@ void merge(Request& request) {
   std::ranges::stable_sort(assignments, {}, &Assignment::source);
   std::vector<Assignment> kept;
   for (auto candidate = assignments.rbegin(); candidate != assignments.rend(); ++candidate) {
-    if (stands(*candidate, kept, request.warnings)) kept.push_back(*candidate);
+    const auto later = std::ranges::find(kept, candidate->option, &Assignment::option);
+    if (later != kept.end() && later->option->repeats && later->source == candidate->source) {
+      later->value = candidate->value + ':' + later->value;
+    } else if (stands(*candidate, kept, request.warnings)) {
+      kept.push_back(*candidate);
+    }
   }
   require_flight_recorder(kept);
   std::ranges::sort(kept, {}, &Assignment::option);

@@ -84,6 +84,35 @@ std::string resolve_library(Text value) {
   return path;
 }
 
+// A path that does not exist here stays as it is, and matches wherever its folders line up.
+std::string resolve_code_paths(Text value) {
+  std::string paths;
+  for (const Text path : split(value, ':')) {
+    if (path.empty()) continue;
+    const std::string absolute = resolve_path(path);
+    std::error_code unknown;
+    paths += paths.empty() ? "" : ":";
+    paths += std::filesystem::exists(absolute, unknown) ? absolute : resolve_home(path);
+  }
+  if (paths.empty()) throw Error("expected a file or a folder.");
+  return paths;
+}
+
+template <std::vector<std::string> Options::* Field>
+void apply_code_paths(Options& options, Text value) {
+  (options.*Field).clear();
+  for (const Text path : split(value, ':')) {
+    if (!path.empty()) (options.*Field).emplace_back(path);
+  }
+}
+
+void apply_sample(Options& options, Text value) {
+  constexpr std::int64_t kShortestNs = 100'000;
+  options.sample_ns = lowercase(trimmed(value)) == "off" ? 0 : read_time_ns(value);
+  if (options.sample_ns != 0 && options.sample_ns < kShortestNs)
+    throw Error("expected at least 100us, or off.");
+}
+
 constexpr Option kTable[] = {
     {.name = "output",
      .letter = 'o',
@@ -222,9 +251,35 @@ constexpr Option kTable[] = {
          [](Options& o, Text v) {
            o.settings.content.threads = static_cast<wire::Threads>(read_choice(v, kThreadChoices));
          }},
+    {.name = "sample",
+     .group = Group::Content,
+     .placeholder = "TIME|off",
+     .example = "10ms",
+     .help = "Sample the stack and state of a thread once it has made no event for this long. Default: 1ms.",
+     .apply = apply_sample},
+    {.name = "own-code",
+     .group = Group::Content,
+     .placeholder = "PATH",
+     .example = "src",
+     .help = "A file or folder whose lines count as yours, even if it is installed. May be repeated.",
+     .apply = apply_code_paths<&Options::own_code>,
+     .resolve = resolve_code_paths,
+     .repeats = true},
+    {.name = "library-code",
+     .group = Group::Content,
+     .placeholder = "PATH",
+     .example = "vendor",
+     .help = "A file or folder whose work counts for the line of yours that called it. May be repeated.",
+     .apply = apply_code_paths<&Options::library_code>,
+     .resolve = resolve_code_paths,
+     .repeats = true},
+    {.name = "modules",
+     .group = Group::Content,
+     .help = "Which nn.Module each PyTorch operator ran in.",
+     .apply = apply_content_switch<&wire::Content::modules>},
     {.name = "shapes",
      .group = Group::Content,
-     .help = "Shapes and types of each PyTorch operator's inputs.",
+     .help = "Shapes, types and scalar values of each PyTorch operator's inputs, from which FLOPs follow.",
      .apply = apply_content_switch<&wire::Content::shapes>},
     {.name = "memory",
      .group = Group::Content,

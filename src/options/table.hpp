@@ -28,6 +28,8 @@ struct Option {
   void (*apply)(Options& options, std::string_view value);
   // Rewrites a value that depends on the current folder or time as one that does not. May be null.
   std::string (*resolve)(std::string_view value) = nullptr;
+  // Its value is paths with colons between them, and a second flag adds to the first.
+  bool repeats = false;
 
   [[nodiscard]] bool is_switch() const { return placeholder.empty(); }
   [[nodiscard]] bool serves(Command command) const {

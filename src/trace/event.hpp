@@ -34,7 +34,7 @@ constexpr bool occupies_stream(Category category) { return category <= Category:
 constexpr bool is_on_gpu(Category category) { return category <= Category::GpuRange; }
 
 // The kinds of row beside a thread's or a stream's own, for spans that do not nest in it.
-enum class Side : std::uint8_t { Ranges, Steps, Overlapping, Syncs, Overhead };
+enum class Side : std::uint8_t { Ranges, Steps, Overlapping, Syncs, Overhead, Samples };
 
 // Why an event's times cannot be trusted. A skewed event starts before its launch, but its duration holds.
 enum class BadTime : std::uint8_t { None, Zero, Reversed, Skewed };
@@ -83,7 +83,7 @@ struct Counter {
 
 enum class ThreadState : std::uint8_t { Unknown, Running, Blocked, WaitingForGil };
 
-// A thread's stack, seen from outside its events.
+// A thread's stack, seen from outside while it made no event. Those of one thread never overlap.
 struct Sample {
   std::int64_t pid = 0;
   std::int64_t tid = 0;  // never a side row
@@ -92,6 +92,7 @@ struct Sample {
   ThreadState state = ThreadState::Unknown;
   FrameId frame = 0;
   std::string_view source{};
+  std::int64_t gil_holder = 0;  // for WaitingForGil, the thread that had it; 0 if that is not known
 };
 
 enum class FlowKind : std::uint8_t { Launch, Backward };
@@ -138,6 +139,7 @@ struct Recorded {
   bool shapes = false;
   bool stacks = false;
   bool memory = false;
+  bool modules = false;
   std::string trace_id;
 };
 
@@ -162,6 +164,8 @@ struct TraceInfo {
   std::uint64_t dropped = 0;
   std::string end;
   std::string gpu;
+  std::int64_t sample_ns = 0;     // threads that were silent for this long were sampled; 0: none were
+  std::string not_sampled;        // why none were, or what the samples lack
   std::vector<Property> details;  // its other keys
 };
 

@@ -14,7 +14,7 @@ constexpr std::size_t kRememberedPerLane = 4096;
 constexpr std::int64_t kFirstSideTid = 10'000'000;  // above any thread id
 constexpr std::int64_t kGpuSortIndex = 5'000'000;   // Kineto's
 constexpr std::int64_t kSpacing = 8;  // of sort indices: leaves room for a row's side rows after it
-constexpr std::array kSideNames{"ranges", "steps", "overlapping", "syncs", "CUPTI"};
+constexpr std::array kSideNames{"ranges", "steps", "overlapping", "syncs", "CUPTI", "samples"};
 
 }  // namespace
 
@@ -131,7 +131,8 @@ void RowFilter::end(const TraceInfo& info) {
 // Kineto sorts a thread by its own id, which may be as large.
 std::optional<SideRow> side_row_of(const Track& track) {
   const std::int64_t side = track.sort_index % kSpacing - 1;
-  if (track.tid.value_or(0) < kFirstSideTid || track.sort_index == track.tid || side < 0 || side >= std::ssize(kSideNames))
+  if (track.tid.value_or(0) < kFirstSideTid || track.sort_index == track.tid || side < 0 ||
+      side >= std::ssize(kSideNames))
     return std::nullopt;
   return SideRow{track.sort_index / kSpacing, static_cast<Side>(side)};
 }

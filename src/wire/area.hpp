@@ -40,26 +40,27 @@ struct alignas(64) ChunkInfo {
 };
 
 // X(name, the trace's `kerntap.end`). Stored in recordings: append only.
-#define KERNTAP_END_REASONS(X)      \
-  X(Unknown, "kerntap was killed")  \
-  X(Stop, "stop")                   \
-  X(Exit, "exit")                   \
-  X(Range, "range end")             \
-  X(Steps, "steps")                 \
-  X(Duration, "duration")           \
-  X(Parent, "parent's cycle ended") \
-  X(Cancelled, "cancelled")         \
-  X(Discarded, "discarded")         \
-  X(Rotated, "rotated")             \
-  X(Dump, "dump")                   \
-  X(Stall, "stall")                 \
-  X(SlowStep, "slow step")          \
-  X(Killed, "killed")               \
-  X(Exec, "exec")                   \
-  X(HardExit, "_exit")              \
-  X(MaxSize, "max size")            \
-  X(WriteFailed, "write failed")    \
-  X(Terminated, "terminated by its parent")
+#define KERNTAP_END_REASONS(X)              \
+  X(Unknown, "kerntap was killed")          \
+  X(Stop, "stop")                           \
+  X(Exit, "exit")                           \
+  X(Range, "range end")                     \
+  X(Steps, "steps")                         \
+  X(Duration, "duration")                   \
+  X(Parent, "parent's cycle ended")         \
+  X(Cancelled, "cancelled")                 \
+  X(Discarded, "discarded")                 \
+  X(Rotated, "rotated")                     \
+  X(Dump, "dump")                           \
+  X(Stall, "stall")                         \
+  X(SlowStep, "slow step")                  \
+  X(Killed, "killed")                       \
+  X(Exec, "exec")                           \
+  X(HardExit, "_exit")                      \
+  X(MaxSize, "max size")                    \
+  X(WriteFailed, "write failed")            \
+  X(Terminated, "terminated by its parent") \
+  X(OutOfMemory, "out of memory")
 
 enum class EndReason : std::uint8_t {
 #define KERNTAP_END_REASON(name, text) name,
@@ -108,6 +109,17 @@ struct Command {
 
 using NoteText = FixedText<512>;
 
+// What the collector needs to read a process's Python frames from outside. See python_layout.hpp.
+struct Interpreter {
+  std::atomic<std::uint32_t> minor_version;  // stored last; 0 while there is none whose frames can be read
+  std::uint32_t tid_in_pthread;              // the offset of a thread's id in what a pthread_t points to
+  std::uint64_t runtime;                     // addresses in the process
+  std::uint64_t state;
+  std::uint64_t code_type;
+  // Offsets in a code object.
+  std::uint32_t qualified_name, file, first_line, line_table;
+};
+
 struct Area {
   // Written by the collector.
   alignas(64) std::atomic<std::int64_t> heartbeat_ns;  // CLOCK_MONOTONIC
@@ -115,6 +127,7 @@ struct Area {
   std::atomic<Epoch> stored_epoch;             // what the host wrote in this closed segment is on disk
   std::atomic<std::uint32_t> commands_posted;  // `command` is rewritten only once it has been taken
   Command command;
+  std::int32_t reader_pid;  // if not 0, Yama wants the process to allow this one to read its memory
 
   // A futex that wakes the shim's service thread; either side adds to it.
   alignas(64) std::atomic<std::uint32_t> doorbell;
@@ -128,8 +141,9 @@ struct Area {
   std::atomic<std::uint32_t> open_cycle;  // 0: none
   std::atomic<std::uint32_t> steps;
   std::atomic<std::uint32_t> slow_steps;
-  std::atomic<std::uint32_t> cycles_missed;  // not opened, because no segment slot was free
-  std::atomic<std::int32_t> rank;            // -1: unknown
+  std::atomic<std::uint32_t> failed_allocations;  // a flight recorder dumps when this rises
+  std::atomic<std::uint32_t> cycles_missed;       // not opened, because no segment slot was free
+  std::atomic<std::int32_t> rank;                 // -1: unknown
   std::atomic<std::int32_t> world_size;
   std::atomic<std::uint32_t> exited;  // by exit or _exit, with `exit_status`
   std::int32_t exit_status;
@@ -137,6 +151,7 @@ struct Area {
   NoteText gpu;                            // "traced", why not, or empty if CUDA never started
   std::atomic<std::uint32_t> note_count;
   std::array<NoteText, kMaxNotes> notes;
+  Interpreter python;
 
   std::array<SegmentInfo, kSegmentSlots> segments;
   std::array<ChunkInfo, kMaxChunks> chunk_infos;

@@ -19,7 +19,7 @@
 namespace kerntap::wire {
 
 // Raised with any change to this file or to the shared area. Both ends come from one build.
-constexpr std::uint32_t kProtocol = 2;
+constexpr std::uint32_t kProtocol = 3;
 
 // Holds "<pid of the run's first process>-<random>", which names the socket.
 constexpr const char* kSessionVariable = "KERNTAP_SESSION";

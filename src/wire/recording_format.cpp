@@ -18,22 +18,27 @@ constexpr std::uint32_t kMaxBlockSize = 16 << 20;
 template <class Value>
 using Fact = std::pair<std::string_view, Value Facts::*>;
 
-constexpr std::array<Fact<std::string>, 6> kTexts{{{"host", &Facts::host},
+constexpr std::array<Fact<std::string>, 7> kTexts{{{"host", &Facts::host},
                                                    {"run", &Facts::run},
                                                    {"gpu", &Facts::gpu},
                                                    {"output", &Facts::output},
                                                    {"trace_id", &Facts::trace_id},
-                                                   {"collector", &Facts::collector}}};
-constexpr std::array<Fact<std::vector<std::string>>, 2> kLists{
-    {{"argument", &Facts::command}, {"note", &Facts::notes}}};
-constexpr std::array<Fact<std::int64_t>, 8> kNumbers{{{"pid", &Facts::pid},
-                                                      {"base_ns", &Facts::base_ns},
-                                                      {"keep_last_ns", &Facts::keep_last_ns},
-                                                      {"perfetto", &Facts::perfetto},
-                                                      {"accumulate", &Facts::accumulate},
-                                                      {"shapes", &Facts::shapes},
-                                                      {"stacks", &Facts::stacks},
-                                                      {"memory", &Facts::memory}}};
+                                                   {"collector", &Facts::collector},
+                                                   {"not_sampled", &Facts::not_sampled}}};
+constexpr std::array<Fact<std::vector<std::string>>, 4> kLists{{{"argument", &Facts::command},
+                                                                {"note", &Facts::notes},
+                                                                {"own_code", &Facts::own_code},
+                                                                {"library_code", &Facts::library_code}}};
+constexpr std::array<Fact<std::int64_t>, 10> kNumbers{{{"pid", &Facts::pid},
+                                                       {"base_ns", &Facts::base_ns},
+                                                       {"keep_last_ns", &Facts::keep_last_ns},
+                                                       {"perfetto", &Facts::perfetto},
+                                                       {"accumulate", &Facts::accumulate},
+                                                       {"shapes", &Facts::shapes},
+                                                       {"stacks", &Facts::stacks},
+                                                       {"memory", &Facts::memory},
+                                                       {"modules", &Facts::modules},
+                                                       {"sample_ns", &Facts::sample_ns}}};
 
 template <class Number>
 bool parse_number(std::string_view text, Number& number) {

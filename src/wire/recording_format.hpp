@@ -64,7 +64,7 @@ struct FileHeader {
 };
 static_assert(sizeof(FileHeader) == 80 && std::has_unique_object_representations_v<FileHeader>);
 
-enum class BlockType : std::uint8_t { Records, Facts, Clock };
+enum class BlockType : std::uint8_t { Records, Facts, Clock, Samples };
 
 struct BlockHeader {
   std::uint32_t size = 0;
@@ -90,9 +90,12 @@ struct Facts {
   std::string gpu;
   std::string output;  // empty: the folder that holds the recordings folder
   std::string trace_id;
-  std::string collector;  // in a run's lock file alone
+  std::string collector;    // in a run's lock file alone
+  std::string not_sampled;  // why not, or what the samples lack
   std::vector<std::string> command;
   std::vector<std::string> notes;
+  std::vector<std::string> own_code;
+  std::vector<std::string> library_code;
   std::int64_t pid = 0;
   std::int64_t base_ns = 0;
   std::int64_t keep_last_ns = 0;
@@ -101,6 +104,8 @@ struct Facts {
   std::int64_t shapes = 0;
   std::int64_t stacks = 0;
   std::int64_t memory = 0;
+  std::int64_t modules = 0;
+  std::int64_t sample_ns = 0;  // 0 if there are no samples
 
   [[nodiscard]] std::string encode() const;
   static Facts decode(Bytes bytes);

@@ -118,11 +118,11 @@ def test_a_kineto_file_from_windows_takes_effect_and_warns_once(tmp_path):
         "activities_log_file = job.json",
         "ACTIVITIES_ITERATIONS=2",
         "STEP=frame",
-        "PROFILE_WITH_FLOPS=true",
+        "ENABLE_SIGUSR2=true",
     ]
     (tmp_path / "k.conf").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     done = kerntap("sh", "-c", 'cd / && exec "$0"', NVTX_CPU, env={"KERNTAP_CONFIG": "k.conf"}, cwd=tmp_path)
-    assert done.stderr.count("k.conf:4: PROFILE_WITH_FLOPS=true has no effect") == 1
+    assert done.stderr.count("k.conf:4: ENABLE_SIGUSR2=true has no effect") == 1
     [trace] = traces_in(tmp_path / "job")
     assert trace.counts("user_annotation")["render"] == 2
 

@@ -1,5 +1,7 @@
 #include "interpose/core/session.hpp"
 
+#include <sys/prctl.h>
+
 #include <cstdarg>
 #include <mutex>
 #include <new>
@@ -93,6 +95,7 @@ bool connect() {
   state.pool.area = on_spare_stack([] { return connection::join(state.forked_from, state.welcome); });
   if (state.pool.area != nullptr) {
     notes::write_to(state.pool.area);
+    if (const int reader = state.pool.area->reader_pid) prctl(PR_SET_PTRACER, reader);
     state.pool.mapped_chunks = 0;
     state.pool.use_counter = state.welcome.use_counter;
     refresh_rank();

@@ -44,6 +44,7 @@ struct Method {
   X(PyGILState_Release, void(int))                                         \
   X(PyImport_GetModuleDict, Object*())                                     \
   X(PyInterpreterState_Get, Interpreter*())                                \
+  X(PyInterpreterState_Main, Interpreter*())                               \
   X(PyInterpreterState_ThreadHead, Thread*(Interpreter*))                  \
   X(PyList_GetItem, Object*(Object*, ssize_t))                             \
   X(PyList_Size, ssize_t(Object*))                                         \
@@ -68,7 +69,8 @@ struct Method {
   X(Py_IncRef, void(Object*))                                              \
   X(Py_IsInitialized, int())
 
-#define KERNTAP_PYTHON_OBJECTS(X) X(PyCFunction_Type) X(PyCode_Type) X(PyUnicode_Type) X(_Py_NoneStruct)
+#define KERNTAP_PYTHON_OBJECTS(X) \
+  X(PyCFunction_Type) X(PyCode_Type) X(PyUnicode_Type) X(_Py_NoneStruct) X(_PyRuntime)
 
 struct Api {
 #define KERNTAP_FUNCTION(name, ...) std::add_pointer_t<__VA_ARGS__> name = nullptr;

@@ -1,5 +1,9 @@
 #include "interpose/sources/python/frames.hpp"
 
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <array>
 #include <cstdlib>
 
@@ -9,24 +13,8 @@
 namespace kerntap::interpose::python {
 namespace {
 
-// clang-format off
-constexpr std::array<Layout, 6> kLayouts{{
-    {.minor_version = 10, .top_frame = 24, .frame_in_link = kAbsent, .profile_function = 56,
-     .previous = 24, .code = 32, .position = 96, .is_entry = kAbsent, .owner = kAbsent, .code_size = 176},
-    {.minor_version = 11, .top_frame = 56, .frame_in_link = 8, .profile_function = 64,
-     .previous = 48, .code = 32, .position = 56, .is_entry = 68, .owner = kAbsent, .code_size = 184},
-    {.minor_version = 12, .top_frame = 56, .frame_in_link = 0, .profile_function = 64,
-     .previous = 8, .code = 0, .position = 56, .is_entry = kAbsent, .owner = 70, .code_size = 192},
-    {.minor_version = 13, .top_frame = 72, .frame_in_link = kAbsent, .profile_function = 80,
-     .previous = 8, .code = 0, .position = 56, .is_entry = kAbsent, .owner = 70, .code_size = 200},
-    {.minor_version = 14, .top_frame = 72, .frame_in_link = kAbsent, .profile_function = 80,
-     .previous = 8, .code = 0, .position = 56, .is_entry = kAbsent, .owner = 74, .code_size = 208},
-    {.minor_version = 15, .top_frame = 72, .frame_in_link = kAbsent, .profile_function = 104,
-     .previous = 8, .code = 0, .position = 56, .is_entry = kAbsent, .owner = 74, .code_size = 208},
-}};
-// clang-format on
-constexpr char kFirstShimOwner = 3;
-constexpr std::uintptr_t kReferenceTags = 3;  // 3.14 keeps flags in a reference's low bits
+using wire::python::kFirstShimOwner;
+using wire::python::kReferenceTags;
 
 // In a type object, and as PyType_GetSlot numbers them.
 constexpr int kBasicSizeOffset = 32;
@@ -86,13 +74,41 @@ bool watch_for_freed_code() {
   return true;
 }
 
+// glibc's record of a thread is larger than what is searched here. 0 if the id is not in it.
+std::uint32_t find_tid_in_pthread() {
+  const auto* thread = reinterpret_cast<const char*>(pthread_self());  // NOLINT(performance-no-int-to-ptr)
+  const long tid = syscall(SYS_gettid);
+#if defined(__x86_64__)
+  constexpr std::uint32_t kHeaderSize = 704;
+#else
+  constexpr std::uint32_t kHeaderSize = 192;
+#endif
+  for (std::uint32_t offset = kHeaderSize; offset < kHeaderSize + 256; offset += sizeof(pid_t)) {
+    if (field<pid_t>(thread, offset) == tid) return offset;
+  }
+  return 0;
+}
+
 }  // namespace
+
+void describe_interpreter(wire::Interpreter& described) {
+  if (described.minor_version.load() != 0) return;
+  described.tid_in_pthread = find_tid_in_pthread();
+  described.runtime = reinterpret_cast<std::uintptr_t>(api._PyRuntime);
+  described.state = reinterpret_cast<std::uintptr_t>(api.PyInterpreterState_Main());
+  described.code_type = reinterpret_cast<std::uintptr_t>(api.PyCode_Type);
+  described.qualified_name = code_offsets.qualified_name;
+  described.file = code_offsets.file;
+  described.first_line = code_offsets.first_line;
+  described.line_table = offset_of("co_linetable");
+  described.minor_version.store(layout.minor_version);
+}
 
 bool learn_layout() {
   const char* version = api.Py_GetVersion();
   if (!std::string_view(version).starts_with("3.")) return false;
   const long minor_version = std::strtol(version + 2, nullptr, 10);
-  for (const Layout& candidate : kLayouts) {
+  for (const Layout& candidate : wire::python::kLayouts) {
     // Builds with a larger object header, free-threaded or tracing references, fail the second test.
     if (candidate.minor_version != minor_version ||
         field<ssize_t>(api.PyCode_Type, kBasicSizeOffset) != candidate.code_size) {

@@ -7,25 +7,19 @@
 #include <span>
 
 #include "interpose/sources/python/api.hpp"
+#include "wire/area.hpp"
+#include "wire/python_layout.hpp"
 
 namespace kerntap::interpose::python {
 
-constexpr int kAbsent = -1;
-
-// Byte offsets, which CPython keeps fixed within a minor version.
-struct Layout {
-  int minor_version;
-  // In PyThreadState. Where `frame_in_link` is present, `top_frame` leads to a link that holds the frame.
-  int top_frame, frame_in_link, profile_function;
-  // In a frame. `position` is an index in 3.10, and later a pointer into the code object.
-  int previous, code, position, is_entry, owner;
-  // The size of a code object before its bytecode.
-  int code_size;
-};
+using wire::python::kAbsent;
+using wire::python::Layout;
 inline Layout layout;
 
 // Chooses `layout` and checks it against the interpreter. False if frames cannot be read.
 bool learn_layout();
+// Tells the collector how to read the frames from outside. The layout must have been learnt.
+void describe_interpreter(wire::Interpreter& described);
 
 // Moves when a code object that was `remember`ed is freed, since its address may then mean another.
 inline std::atomic<std::uint64_t> code_generation{1};

@@ -93,7 +93,9 @@ void InterpreterSource::attach() {
     meet_interpreter();
     attaching = false;
   }
-  if (state == State::Running) cycles::refresh(*this);
+  if (state != State::Running) return;
+  if (session::is_ours()) describe_interpreter(session::area().python);
+  cycles::refresh(*this);
 }
 
 void InterpreterSource::update(const Needs& needs) {
