@@ -71,7 +71,8 @@ bool ArgumentReader::take_detail(trace::Event& event, trace::Argument& argument)
   };
   trace::Details& details = event.details;
   const auto in_gpu_work = [&] {
-    return in(keys::kGpuPlace, details.gpu) || in(keys::kCollective, details.collective);
+    return in(keys::kGpuPlace, details.gpu) || in(keys::kCollective, details.collective) ||
+           in(keys::kModule, details.module);
   };
   switch (event.category) {
     case Category::Kernel:
@@ -93,9 +94,9 @@ bool ArgumentReader::take_detail(trace::Event& event, trace::Argument& argument)
               (event.instant && in(keys::kMemory, details.memory))) &&
              is_taken;
     case Category::PythonFunction:
-      return in(keys::kOrigin, details.origin) && is_taken;
+      return (in(keys::kOrigin, details.origin) || in(keys::kModule, details.module)) && is_taken;
     case Category::HostInstant:
-      return in(keys::kMemory, details.memory) && is_taken;
+      return (in(keys::kMemory, details.memory) || in(keys::kModule, details.module)) && is_taken;
     default:
       return false;
   }

@@ -40,7 +40,12 @@ inline constexpr std::tuple kMemory{Key{"Total Reserved", &Memory::total_reserve
                                     Key{"Bytes", &Memory::bytes},
                                     Key{"Addr", &Memory::address},
                                     Key{"Device Id", &Memory::device},
-                                    Key{"Device Type", &Memory::device_type}};
+                                    Key{"Device Type", &Memory::device_type},
+                                    Key{"allocator", &Memory::allocator},
+                                    Key{"operator", &Memory::operator_name}};
+inline constexpr std::tuple kModule{Key{"module root", &ModuleInstance::root},
+                                    Key{"module path", &ModuleInstance::path},
+                                    Key{"module class", &ModuleInstance::class_name}};
 inline constexpr std::tuple kInputs{Key{"Input Dims", &Inputs::dims}, Key{"Input type", &Inputs::types},
                                     Key{"Input Strides", &Inputs::strides},
                                     Key{"Concrete Inputs", &Inputs::values}};
@@ -54,7 +59,8 @@ inline constexpr std::tuple kCollective{Key{"Collective name", &Collective::name
                                         Key{"Process Group Ranks", &Collective::group_ranks},
                                         Key{"In msg nelems", &Collective::elements_in},
                                         Key{"Out msg nelems", &Collective::elements_out},
-                                        Key{"dtype", &Collective::element_type}};
+                                        Key{"dtype", &Collective::element_type},
+                                        Key{"Seq", &Collective::sequence}};
 inline constexpr std::tuple kOrigin{Key{"domain", &Origin::domain},
                                     Key{"function", &Origin::compiled_function},
                                     Key{"Call stack", &Origin::python_frames}};
@@ -109,6 +115,7 @@ void each_further_argument(const trace::Event& event, Visit visit) {
   each_key(keys::kOccupancy, details.occupancy, detail);
   each_key(keys::kCall, details.call, detail);
   each_key(keys::kMemory, details.memory, detail);
+  each_key(keys::kModule, details.module, detail);
   each_key(keys::kInputs, details.inputs, detail);
   each_key(keys::kAutograd, details.autograd, detail);
   each_key(keys::kCollective, details.collective, detail);

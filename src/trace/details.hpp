@@ -68,6 +68,17 @@ struct CudaCall {
   std::optional<bool> during_capture{};
 };
 
+// Whose blocks these are. Each counts its own totals. An event that names none is PyTorch's.
+namespace allocator {
+inline constexpr std::string_view kPyTorch = "pytorch";
+inline constexpr std::string_view kCuda = "cuda";  // cudaMalloc and its relatives
+// The cudaMalloc calls that fill PyTorch's cache. Their bytes are in PyTorch's `total_reserved` already.
+inline constexpr std::string_view kPyTorchCache = "pytorch cache";
+}  // namespace allocator
+
+inline constexpr std::string_view kMemoryEventName = "[memory]";
+inline constexpr std::string_view kOutOfMemoryName = "[OutOfMemory]";
+
 // An allocation, a release (negative bytes), or a request that ran out of memory.
 struct Memory {
   Integer bytes{};
@@ -76,7 +87,17 @@ struct Memory {
   Integer total_reserved{};
   Integer device_type{};  // PyTorch's: 0 is the CPU
   Integer device{};
+  Text allocator{};
+  Text operator_name{};  // the outermost operator that was running at the allocation
 };
+
+// An nn.Module instance: of its call, or of a block of memory or a graph's node that its call made.
+struct ModuleInstance {
+  Text root{};  // the instance at the top of its tree, such as "GPT2LMHeadModel_0"
+  Text path{};  // as in the root's `named_modules()`, and so empty for the root itself
+  Text class_name{};
+};
+inline constexpr std::string_view kModuleCallPrefix = "nn.Module: ";
 
 // Each list has an item for each of an operator's inputs.
 struct Inputs {
@@ -104,6 +125,7 @@ struct Collective {
   Integer elements_in{};
   Integer elements_out{};
   Text element_type{};
+  Integer sequence{};  // its number in its process group, from 1
 };
 
 // Whose a host span is.
@@ -122,6 +144,7 @@ struct Details {
   const Sync* sync = nullptr;
   const CudaCall* call = nullptr;
   const Memory* memory = nullptr;
+  const ModuleInstance* module = nullptr;
   const Inputs* inputs = nullptr;
   const Autograd* autograd = nullptr;
   const Collective* collective = nullptr;
@@ -152,7 +175,8 @@ class DetailStore {
   template <class... Detail>
   using Owned = std::tuple<std::unique_ptr<Detail>...>;
 
-  Owned<GpuPlace, Kernel, Occupancy, Copy, Sync, CudaCall, Memory, Inputs, Autograd, Collective, Origin>
+  Owned<GpuPlace, Kernel, Occupancy, Copy, Sync, CudaCall, Memory, ModuleInstance, Inputs, Autograd,
+        Collective, Origin>
       details_;
 };
 

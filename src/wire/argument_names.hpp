@@ -44,6 +44,15 @@ inline constexpr Name kInputDims = "Input Dims";
 inline constexpr Name kInputTypes = "Input type";
 inline constexpr Name kInputStrides = "Input Strides";
 inline constexpr Name kConcreteInputs = "Concrete Inputs";
+// The numbers from which the replay spells those. An input that has none is empty text, and a complex number
+// is a list of kComplex and its two parts.
+inline constexpr Name kScalarInputs = "scalar inputs";
+inline constexpr Name kComplex = "complex";
+
+// nn.Module instances.
+inline constexpr Name kModuleRoot = "module root";
+inline constexpr Name kModulePath = "module path";
+inline constexpr Name kModuleClass = "module class";
 
 // Collectives. PyTorch's own description of NCCL's has these names, and more.
 inline constexpr Name kCollectiveName = "Collective name";
@@ -55,8 +64,9 @@ inline constexpr Name kGroupRanks = "Process Group Ranks";
 inline constexpr Name kElementsIn = "In msg nelems";
 inline constexpr Name kElementsOut = "Out msg nelems";
 inline constexpr Name kElementType = "dtype";
+inline constexpr Name kCollectiveNumber = "Seq";
 
-// Running out of memory.
+// Running out of memory, as version 0.1.0 wrote it.
 inline constexpr Name kRequestedBytes = "Bytes";
 inline constexpr Name kTotalAllocated = "Total Allocated";
 inline constexpr Name kTotalReserved = "Total Reserved";

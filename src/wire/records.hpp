@@ -41,7 +41,8 @@ constexpr std::size_t kMaxStackDepth = 256;
   X(Wait, false)           \
   X(Label, false)          \
   X(GpuWork, true)         \
-  X(GpuClock, false)
+  X(GpuClock, false)       \
+  X(LiveBlock, false)
 
 enum class Kind : std::uint8_t {
 #define KERNTAP_KIND(name, is_event) name,
@@ -96,8 +97,8 @@ enum class Span : std::uint8_t {
   Operator,
   RuntimeCall,
   DriverCall,
-  PythonCall,   // also "Python GC"
-  Resumed,      // a Range that was already open when this stream began
+  PythonCall,   // also "Python GC", and the call of an nn.Module
+  Resumed,      // a Range or a module's call that was already open when this stream began
   RuntimePoll,  // calls that only ask whether work is done, and so show no progress
   DriverPoll,
 };
@@ -158,7 +159,10 @@ struct Autograd {
   std::int64_t sequence = 0;
 };
 
-// Variant: PyTorch's device type. One allocation or, with negative `bytes`, one release.
+enum class Allocator : std::uint8_t { PyTorch, Cuda, PyTorchCache /* cudaMalloc, called by PyTorch */ };
+
+// Variant: PyTorch's device type. One allocation or, with negative `bytes`, one release. A release has the
+// stack, the operator and the module of its allocation.
 struct Memory {
   Header header{};
   std::int32_t device = 0;
@@ -167,7 +171,17 @@ struct Memory {
   std::int64_t bytes = 0;
   std::uint64_t total_allocated = 0;
   std::uint64_t total_reserved = 0;
+  Stack stack{};
+  Id operator_name = 0;
+  Id module = 0;  // Arguments
+  Allocator allocator{};
+  std::uint8_t has_failed = 0;  // there was no memory for `bytes`
+  std::uint16_t reserved[3]{};
 };
+
+// A block that was allocated when the segment began. A segment lists them all under one `time`, before any of
+// its Memory records, and begins the list with one of no bytes. It is no event, since it shows no progress.
+struct LiveBlock : Memory {};
 
 struct Step {
   Header header{};
@@ -216,6 +230,8 @@ struct GpuWork {
   // Where the node was made, for the work of a graph.
   Stack node_stack{};
   Id node_operator = 0;
+  Id node_module = 0;  // Arguments
+  std::uint16_t reserved[3]{};
 };
 
 // One moment on both clocks.
