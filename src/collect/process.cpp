@@ -38,6 +38,7 @@ Process::Process(Run& run, int pid, std::uint32_t serial, Process* parent, bool 
       pid_(pid),
       serial_(serial),
       parent_(parent),
+      parent_pid_(parent != nullptr ? parent->pid_ : 0),
       lineage_(pid, parent != nullptr ? &parent->lineage_ : nullptr,
                parent != nullptr ? parent->place() : wire::Place{}),
       was_forked_(was_forked || lineage_.is_bare_fork()),
@@ -216,6 +217,7 @@ wire::Status Process::status_of(wire::Epoch epoch) const {
 wire::Facts Process::facts(std::uint32_t cycle) const {
   wire::Facts facts = run_.facts_for(cycle);
   facts.pid = pid_;
+  facts.parent = parent_pid_;
   facts.command = command_;
   facts.notes = notes_;
   facts.gpu = gpu_state();

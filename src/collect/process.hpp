@@ -80,6 +80,7 @@ class Process {
   int pid_;
   std::uint32_t serial_;
   Process* parent_;
+  int parent_pid_;
   Lineage lineage_;
   bool was_forked_;
   std::string name_;

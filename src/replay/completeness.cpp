@@ -49,7 +49,10 @@ trace::TraceInfo describe_process(const RecordedCycle& cycle, bool is_all_cycles
   info.command = facts.command;
   info.end = wire::describe(cycle.status.end);
   info.gpu = facts.gpu;
-  info.recorded = {facts.shapes != 0, facts.stacks != 0, facts.memory != 0, facts.trace_id};
+  info.sample_ns = facts.sample_ns;
+  info.not_sampled = facts.not_sampled;
+  info.recorded = {facts.shapes != 0, facts.stacks != 0, facts.memory != 0, facts.modules != 0,
+                   facts.trace_id};
   return info;
 }
 
@@ -103,6 +106,8 @@ std::vector<std::string> Completeness::conclude(const RecordedCycle& last, const
          microseconds(irregularities.largest_skew_ns));
   detail(last.status.exit_status != 0, "exit_status", std::to_string(last.status.exit_status));
   detail(last.status.signal != 0, "signal", std::to_string(last.status.signal));
+  detail(last.status.is_worker != 0, "worker", "true");
+  detail(last.facts.parent != 0, "parent", std::to_string(last.facts.parent));
   detail(!trace.cupti.empty(), "cupti", trace.cupti);
   detail(!last.facts.notes.empty(), "warnings", json_list(last.facts.notes, json_string));
 

@@ -29,7 +29,8 @@ constexpr std::array<Fact<std::vector<std::string>>, 4> kLists{{{"argument", &Fa
                                                                 {"note", &Facts::notes},
                                                                 {"own_code", &Facts::own_code},
                                                                 {"library_code", &Facts::library_code}}};
-constexpr std::array<Fact<std::int64_t>, 10> kNumbers{{{"pid", &Facts::pid},
+constexpr std::array<Fact<std::int64_t>, 11> kNumbers{{{"pid", &Facts::pid},
+                                                       {"parent", &Facts::parent},
                                                        {"base_ns", &Facts::base_ns},
                                                        {"keep_last_ns", &Facts::keep_last_ns},
                                                        {"perfetto", &Facts::perfetto},

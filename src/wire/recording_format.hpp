@@ -97,6 +97,7 @@ struct Facts {
   std::vector<std::string> own_code;
   std::vector<std::string> library_code;
   std::int64_t pid = 0;
+  std::int64_t parent = 0;  // the pid of its nearest ancestor that was recorded
   std::int64_t base_ns = 0;
   std::int64_t keep_last_ns = 0;
   std::int64_t perfetto = 0;
