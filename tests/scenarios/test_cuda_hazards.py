@@ -1,6 +1,7 @@
 """The ways in which CUPTI and the driver are known to crash or hang a client, or to lose its data."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -146,3 +147,16 @@ for major in (12, 13, 12, 13):
 """
     env = {"LD_LIBRARY_PATH": f"{SIMGPU}:{SIMGPU}/cuda12"}
     assert profile(out, *options, sys.executable, "-S", "-c", script, env=env).stdout.split() == ["1"] * 4
+
+
+def test_a_python_programs_wheels_come_before_the_library_path(tmp_path):
+    """If CuPy started CUDA with an older CUPTI, a later `import torch` would fail on a missing symbol."""
+    wheel, older = tmp_path / "env/lib/python3.12/site-packages/nvidia/cu13/lib", tmp_path / "toolkit"
+    for folder in (wheel, older):
+        folder.mkdir(parents=True)
+        shutil.copy(SIMGPU / "libcupti.so.13", folder)
+    (tmp_path / "env/bin").mkdir()
+    (tmp_path / "env/bin/python").symlink_to(sys.executable)
+    for program, expected in ((tmp_path / "env/bin/python", wheel), ("/bin/true", older)):
+        said = kerntap("doctor", program, env={"LD_LIBRARY_PATH": older}).stdout
+        assert f"{expected}/libcupti.so.13" in said, said

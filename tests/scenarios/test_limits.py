@@ -36,7 +36,8 @@ def test_a_deep_stack_keeps_its_innermost_frames(out):
 
 def test_the_newest_thread_names_are_kept(out):
     trace = go_past(out, "named-threads", 5000, "only the newest names")
-    assert "newest" in [event["args"]["name"] for event in trace.events if event["name"] == "thread_name"]
+    (name,) = [event["args"]["name"] for event in trace.events if event["name"] == "thread_name"]
+    assert name.endswith(" (newest)")
 
 
 def test_too_many_live_threads_are_counted(out):
@@ -85,13 +86,30 @@ def test_cycles_that_the_collector_has_no_room_for_are_skipped(out):
     assert len(list(out.glob("cycle-*"))) == 1024
 
 
-def test_pytorch_on_a_small_stack_from_a_deep_one_and_in_many_ranges(out):
-    run = profile(out, "--shapes", PYTHON, PROGRAMS / "torch_extremes.py")
-    assert (run.stderr.count("Python stack has 256 frames"), run.stderr.count("16,384 of PyTorch's")) == (
-        1,
-        1,
-    )
+def test_a_wait_names_the_call_that_recorded_its_event_or_none(out):
+    trace = profile(out, "--stacks", "none", MANNERS / "extremes", "events", 17000, gpu=True).trace()
+    records = [call["args"]["correlation"] for call in trace.of("cuda_runtime", "cudaEventRecord")]
+    waits = sorted((sync["args"] for sync in trace.of("cuda_sync")), key=lambda wait: wait["correlation"])
+    named = [wait.get("wait_on_cuda_event_record_corr_id") for wait in waits]
+    assert all(found in (record, None) for found, record in zip(named, records, strict=True))
+    assert (named[-1], None in named) == (records[-1], True)
+
+
+def test_pytorch_past_its_limits(out):
+    program = PROGRAMS / "torch_extremes.py"
+    run = profile(out, "--shapes", PYTHON, program)
+    warnings = ("Python stack has 256 frames", "arguments are too long")
+    assert [run.stderr.count(warning) for warning in warnings] == [1] * len(warnings)
     trace = run.trace()
     assert trace.of("cpu_op", "aten::abs")[0]["args"]["Input Dims"] == [[4, 9]]
     assert len(trace.stack(trace.of("cpu_op", "aten::neg")[0])) == 256
-    assert (trace.counts("user_annotation")["open"], trace.info["dropped"]) == (16384, 10)
+    unfinished = ["unfinished" in span["args"] for span in trace.of("user_annotation", "open")]
+    assert (len(unfinished), trace.info["dropped"]) == (9000, 0)
+    assert unfinished[:800] + unfinished[-8000:] == [True] * 800 + [False] * 8000
+    (long,) = trace.of("cpu_op", "aten::_foreach_addcmul")
+    assert long["args"]["Input Dims"][:3] == [[[1] * 64] * 30] * 3
+    assert sum(map(len, long["args"]["Input Strides"])) < 90
+
+    lines = [event["args"].get("source") for event in trace.of("user_annotation", "gloo:all_reduce")]
+    assert len(lines) == 17000
+    assert {line and line.rpartition(":")[0] for line in lines} == {str(program), None}

@@ -11,7 +11,7 @@ import sys
 import termios
 
 import pytest
-from harness import KERNTAP, SHIM, environment, execute, kerntap, profile, traces_in, wait_until
+from harness import KERNTAP, ROOT, SHIM, environment, execute, kerntap, profile, traces_in, wait_until
 from puppetry import MANNERS, PUPPET, children_of, is_alive, perform, puppet, running, status_of
 
 needs_plain_shim = pytest.mark.skipif(
@@ -290,13 +290,14 @@ def test_another_user_cannot_reach_the_collector(out):
         pid = int(live.line())
         with open(f"/proc/{pid}/environ") as variables:
             (session,) = re.findall(r"KERNTAP_SESSION=([^\0]+)", variables.read())
+        (protocol,) = re.findall(r"kProtocol = (\d+)", (ROOT / "src" / "wire" / "greeting.hpp").read_text())
         client = f"""
 import os, socket, struct
 os.setuid(65534)
 link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 link.connect("\\0kerntap-{session}")
 try:
-    link.send(struct.pack("5i", 1, 0, 0, 0, 0))
+    link.send(struct.pack("i", {protocol}).ljust(64, bytes(1)))
     print(len(link.recv(65536)))
 except ConnectionError:
     print(0)

@@ -8,6 +8,7 @@
 #include "collect/chunk_reader.hpp"
 #include "interpose/core/schedule.hpp"
 #include "interpose/host/manners.hpp"
+#include "interpose/writer/notes.hpp"
 #include "interpose/writer/stream.hpp"
 #include "replay/definitions.hpp"
 #include "tests/unit/catch.hpp"
@@ -155,4 +156,14 @@ TEST_CASE("a step is slow against the median of recent ones, once there are enou
   CHECK_FALSE(pace.is_slow(30, 3));
   for (int step = 0; step < 40; ++step) pace.is_slow(10, 3);
   CHECK(pace.is_slow(31, 3));
+}
+
+TEST_CASE("the last warning that a process has room for says that there are more", "[transport]") {
+  const Transport transport;
+  interpose::notes::write_to(transport.area);
+  for (int number = 0; number < 80; ++number) interpose::notes::add(std::to_string(number / 2));
+  interpose::notes::write_to(nullptr);
+  REQUIRE(transport.area->note_count == 32);
+  CHECK(std::string(transport.area->notes[30].data()) == "30");
+  CHECK(std::string(transport.area->notes[31].data()) == "a process has more warnings than these");
 }

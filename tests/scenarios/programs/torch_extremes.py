@@ -1,4 +1,4 @@
-"""Operators on a thread with a small stack, from a very deep Python stack, and in very many open ranges."""
+"""Goes past the limits on a thread's stack, Python's stack, open ranges, shapes and queued collectives."""
 
 import threading
 
@@ -16,6 +16,30 @@ small.join()
 
 descend(300)
 
-handles = [torch.ops.profiler._record_function_enter_new("open") for _ in range(16384 + 10)]
+handles = [torch.ops.profiler._record_function_enter_new("open") for _ in range(9000)]
 for handle in reversed(handles):
     torch.ops.profiler._record_function_exit(handle)
+
+tensors = [torch.ones([1] * 64)] * 30
+torch._foreach_addcmul(tensors, tensors, tensors)
+
+# A callback holds up the one worker, so that the others stay in the queue.
+options = torch.distributed.ProcessGroupGloo._Options()
+options._threads, options._devices = 1, [torch.distributed.ProcessGroupGloo.create_device(interface="lo")]
+group = torch.distributed.ProcessGroupGloo(torch.distributed.HashStore(), 0, 1, options)
+caller, holding, released = threading.get_ident(), threading.Event(), threading.Event()
+
+
+def hold(_):
+    if threading.get_ident() != caller:
+        holding.set()
+        released.wait()
+
+
+while not holding.wait(0.01):
+    group.barrier().get_future().then(hold)
+value = torch.ones(1)
+queued = [group.allreduce([value]) for _ in range(17000)]
+released.set()
+queued[-1].wait()
+del queued, group

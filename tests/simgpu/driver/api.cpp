@@ -145,7 +145,8 @@ std::uint64_t now() {
 
 void check_call_is_allowed(const char* name) {
   const Inside inside = this_thread().inside;
-  if (inside == Inside::Program) return;
+  // NVIDIA's CUPTI asks for the driver's private tables from inside an injection, and is told there are none.
+  if (inside == Inside::Program || std::strcmp(name, "cuGetExportTable") == 0) return;
   if (inside != Inside::ApiCallback)
     forbid(name, "from an injection, a buffer or resource callback, or a host function");
   const bool synchronizes =

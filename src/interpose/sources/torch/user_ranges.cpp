@@ -1,53 +1,27 @@
 #include "interpose/sources/torch/user_ranges.hpp"
 
 #include "interpose/core/cycles.hpp"
+#include "interpose/host/manners.hpp"
 #include "interpose/sources/python/python_stack.hpp"
 #include "interpose/sources/torch/gloo.hpp"
 #include "interpose/sources/torch/optimizer_steps.hpp"
 #include "interpose/sources/torch/shapes.hpp"
-#include "interpose/writer/notes.hpp"
 
 namespace kerntap::interpose::torch {
 namespace {
 
-// Ranges can cross each other and end on another thread, so each carries its own state. It lives in a
-// fixed pool, to which PyTorch's `delete` returns it.
-struct Range final : Context {
-  static void* operator new(std::size_t size) noexcept;
-  static void operator delete(void* range);
-
+// Ranges can cross each other and end on another thread, so each carries its own state. PyTorch deletes it,
+// which may be long after the end.
+struct Range final : Context, OnHeap {
   wire::Token token = 0;
   std::uint8_t duties = 0;
   bool is_optimizer_step = false;
 };
 
-struct Slot {
-  alignas(Range) std::array<char, sizeof(Range)> range;
-  std::atomic<bool> taken;
-};
-std::array<Slot, 16384> slots;
-
-void* Range::operator new(std::size_t /*size*/) noexcept {
-  static thread_local std::size_t latest __attribute__((tls_model("initial-exec"))) = 0;
-  for (std::size_t tried = 0; tried < slots.size(); ++tried, latest = (latest + 1) % slots.size()) {
-    std::atomic<bool>& taken = slots[latest].taken;
-    if (!taken.load(std::memory_order_relaxed) && !taken.exchange(true, std::memory_order_acquire)) {
-      return &slots[latest];
-    }
-  }
-  return nullptr;
-}
-
-void Range::operator delete(void* range) {
-  static_cast<Slot*>(range)->taken.store(false, std::memory_order_release);
-}
-
 std::unique_ptr<Range> new_range() {
   std::unique_ptr<Range> range(new Range);
-  if (range != nullptr) return range;
-  notes::add("16,384 of PyTorch's ranges are open at once; further ones are dropped");
-  count_dropped();
-  return nullptr;
+  if (range == nullptr) count_dropped();
+  return range;
 }
 
 // 0 outside a cycle.

@@ -89,7 +89,7 @@ void register_strings(long count) {
   for (long index = 0; index < count; index += 1000) mark_in(nullptr, handle_of(index));
 }
 
-void descend(long depth) {  // NOLINT(misc-no-recursion)
+[[gnu::noinline]] void descend(long depth) {  // NOLINT(misc-no-recursion)
   depth > 0 ? descend(depth - 1) : static_cast<void>(cudaFree(nullptr));
   asm volatile("");
 }
@@ -147,7 +147,20 @@ void long_domain(long size) {
   mark_in(nvtxDomainCreateA(std::string(size, 'd').c_str()), nvtxDomainRegisterStringA(nullptr, "mark"));
 }
 
+// Each wait is for an event that was recorded that many events ago.
+void many_events(long count) {
+  cudaStream_t stream = nullptr;
+  cudaStreamCreate(&stream);
+  std::vector<cudaEvent_t> events(count);
+  for (cudaEvent_t& event : events) {
+    cudaEventCreate(&event);
+    cudaEventRecord(event, stream);
+  }
+  for (cudaEvent_t event : events) cudaEventSynchronize(event);
+}
+
 const std::map<std::string, void (*)(long)> kCases{
+    {"events", many_events},
     {"unloads", unloads},
     {"bare-forks", bare_forks},
     {"lock-memory", lock_memory},

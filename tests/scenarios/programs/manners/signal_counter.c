@@ -9,7 +9,8 @@ static volatile sig_atomic_t last_signal;
 
 static void announce(int signal) {
   const char line[] = {(char)('0' + signal / 10), (char)('0' + signal % 10), '\n'};
-  if (write(STDOUT_FILENO, line, sizeof line) > 0) last_signal = signal;
+  last_signal = signal;  // first, since the line brings on the next signal
+  if (write(STDOUT_FILENO, line, sizeof line) < 0) _exit(1);
 }
 
 int main(void) {
