@@ -39,6 +39,12 @@ def train() -> Workload:
     return run
 
 
+def layers() -> Workload:
+    """Each module call has only two operators, so their spans weigh most."""
+    model, x = torch.nn.Sequential(*(torch.nn.ReLU() for _ in range(250))), torch.zeros(4, device=device)
+    return lambda: model(x)
+
+
 def native() -> Workload:
     """Calls the CUDA runtime from inside autograd's engine, so that the stack runs through libtorch."""
     weight = torch.ones(1, requires_grad=True)
@@ -58,6 +64,13 @@ def with_empty_callback(reads_counter: bool) -> Iterator[None]:
     empty_callback.remove_empty_callback()
 
 
+@contextlib.contextmanager
+def memory_history() -> Iterator[None]:
+    torch.cuda.memory._record_memory_history(stacks="python")
+    yield
+    torch.cuda.memory._record_memory_history(None)
+
+
 def resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
 
@@ -67,6 +80,7 @@ MODES: dict[str, Callable[[], contextlib.AbstractContextManager]] = {
     "empty": lambda: with_empty_callback(reads_counter=False),
     "reads": lambda: with_empty_callback(reads_counter=True),
     "kerntap": lambda: record_function("cycle"),
+    "history": memory_history,
     "torch": lambda: profile(activities=ACTIVITIES),
     "torch_stacks": lambda: profile(activities=ACTIVITIES, with_stack=True),
 }
@@ -95,16 +109,23 @@ def measure(run: Workload, mode: str, repeats: int, export: bool) -> dict[str, f
 
 
 def count_operators(run: Workload) -> dict[str, float]:
+    allocated = "allocation.all.allocated"
+    before = torch.cuda.memory_stats()[allocated] if device == "cuda" else 0
     with MODES["torch"]() as profiler:
         run()
+    allocations = torch.cuda.memory_stats()[allocated] - before if device == "cuda" else 0
     profiler.export_chrome_trace(trace_path)
     events = json.loads(Path(trace_path).read_text())["traceEvents"]
     categories = [event.get("cat") for event in events]
-    return {"operators": categories.count("cpu_op"), "kernels": categories.count("kernel")}
+    return {
+        "operators": categories.count("cpu_op"),
+        "kernels": categories.count("kernel"),
+        "allocations": allocations,
+    }
 
 
 torch.set_num_threads(1)
-workloads = {"micro": micro(), "train": train()}
+workloads = {"micro": micro(), "train": train(), "layers": layers()}
 for workload in workloads.values():
     workload()
 workloads["native"] = native()

@@ -6,7 +6,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-GROUPS = ("recording", "exporting", "pytorch", "simulated", "threads", "report", "nsight", "gpu")
+GROUPS = (
+    "recording",
+    "exporting",
+    "pytorch",
+    "pytorch_options",
+    "simulated",
+    "threads",
+    "report",
+    "nsight",
+    "gpu",
+)
 
 
 def main() -> int:

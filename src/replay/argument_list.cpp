@@ -1,5 +1,6 @@
 #include "replay/argument_list.hpp"
 
+#include "replay/concrete_inputs.hpp"
 #include "support/json_text.hpp"
 #include "trace/keys.hpp"
 #include "wire/argument_names.hpp"
@@ -32,6 +33,9 @@ constexpr std::tuple kMemoryNames{
     Key{name::kRequestedBytes, &Memory::bytes}, Key{name::kTotalAllocated, &Memory::total_allocated},
     Key{name::kTotalReserved, &Memory::total_reserved}, Key{name::kDeviceType, &Memory::device_type},
     Key{name::kDeviceId, &Memory::device}};
+constexpr std::tuple kModuleNames{Key{name::kModuleRoot, &ModuleInstance::root},
+                                  Key{name::kModulePath, &ModuleInstance::path},
+                                  Key{name::kModuleClass, &ModuleInstance::class_name}};
 constexpr std::tuple kInputNames{
     Key{name::kInputDims, &Inputs::dims}, Key{name::kInputStrides, &Inputs::strides},
     Key{name::kInputTypes, &Inputs::types}, Key{name::kConcreteInputs, &Inputs::values}};
@@ -112,10 +116,21 @@ ArgumentList::ArgumentList(std::string_view bytes, Of subject) {
     if (!value) continue;
     if (const auto* text = std::get_if<std::string_view>(&*value); text != nullptr && key == name::kSource) {
       source_ = *text;
+    } else if (const auto* list = std::get_if<const List*>(&*value);
+               list != nullptr && key == name::kScalarInputs) {
+      take_detail({name::kConcreteInputs, spell_scalars(**list)}, subject);
     } else if (!take_detail({key, *value}, subject)) {
       others_.push_back({key, *value});
     }
   }
+}
+
+const List* ArgumentList::spell_scalars(const List& scalars) {
+  List& spelt = lists_.emplace_front();
+  for (const Value& input : scalars.items)
+    spelt.items.emplace_back(std::string_view(texts_.emplace_front(spell_concrete_input(input))));
+  spelt.json = json_of(&spelt);
+  return &spelt;
 }
 
 bool ArgumentList::take_detail(const Argument& argument, Of subject) {
@@ -132,7 +147,7 @@ bool ArgumentList::take_detail(const Argument& argument, Of subject) {
   return subject == Of::HostSpan &&
          (take(kCallNames, details_.call) || take(kInputNames, details_.inputs) ||
           take(kCollectiveNames, details_.collective) || take(kMemoryNames, details_.memory) ||
-          take(kOriginNames, details_.origin));
+          take(kOriginNames, details_.origin) || take(kModuleNames, details_.module));
 }
 
 Device ArgumentList::device() const {

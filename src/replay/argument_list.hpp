@@ -29,12 +29,14 @@ class ArgumentList {
 
  private:
   bool take_detail(const trace::Argument& argument, Of subject);
+  const trace::List* spell_scalars(const trace::List& scalars);
 
   trace::Details details_;
   trace::DetailStore store_;
   std::string_view source_;
   std::vector<trace::Argument> others_;
   std::forward_list<trace::List> lists_;
+  std::forward_list<std::string> texts_;
 };
 
 }  // namespace kerntap::replay

@@ -33,6 +33,11 @@ inline std::string_view text_of(const DefinitionPtr& text) {
   return text ? std::string_view(text->bytes) : std::string_view();
 }
 
+// Null unless these arguments describe an nn.Module.
+inline const trace::ModuleInstance* module_in(const DefinitionPtr& arguments) {
+  return arguments ? arguments->arguments(ArgumentList::Of::HostSpan).details().module : nullptr;
+}
+
 class Definitions {
  public:
   void add(const wire::Header& header, wire::Bytes record);

@@ -154,6 +154,7 @@ void GpuEvents::write(const wire::GpuWork& work, GpuActivity activity, const Pla
   set_place(event, work);
   if (const DefinitionPtr& captured_by = definitions_.text(work.node_operator))
     details_.edit(event.details.gpu).graph_operator = text_of(captured_by);
+  event.details.module = module_in(definitions_.arguments(work.node_module));
   if (or_empty(event.details.gpu).graph) ++graph_records_;
   if (const auto bytes = or_empty(event.details.copy).bytes; bytes && event.duration_ns > 0) {
     details_.edit(event.details.copy).gigabytes_per_second =

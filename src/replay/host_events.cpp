@@ -81,8 +81,12 @@ void HostEvents::on_record(Thread& thread, const wire::Header& header, wire::Byt
       return correlate(thread, load<wire::Correlate>(record), static_cast<wire::Work>(header.variant));
     case Kind::Autograd:
       return link_autograd(thread, load<wire::Autograd>(record), static_cast<wire::Pass>(header.variant));
-    case Kind::Memory:
-      return write_memory(thread, load<wire::Memory>(record), header.variant);
+    case Kind::Memory: {
+      const auto change = load<wire::Memory>(record);
+      return memory_.add_change(change, thread.definitions, thread.tid, time_of(thread, change.time));
+    }
+    case Kind::LiveBlock:
+      return memory_.add_live_block(load<wire::Memory>(record), thread.definitions);
     case Kind::Step:
       return write_step(load<wire::Step>(record));
     case Kind::Wait:
@@ -115,11 +119,13 @@ void HostEvents::begin(Thread& thread, const wire::Begin& record, Span kind) {
   const Definition* python = defined.get(record.stack.python, wire::Definition::PythonStack).get();
   Open span{.token = record.token,
             .kind = kind,
+            .began_earlier = kind == Span::Resumed,
             .start_ns = time_of(thread, record.time),
             .name = defined.text(record.name),
             .arguments = defined.arguments(record.arguments),
             .site = trace_.stacks.site(native, python),
             .launch_before = thread.last_launch};
+  if (span.began_earlier && module_in(span.arguments) != nullptr) span.kind = Span::PythonCall;
   if (kind == Span::Operator) span.external_id = ++trace_.last_external_id;
   if (!thread.open.empty() && thread.open.back().in_backward) {
     const Open& outer = thread.open.back();
@@ -184,7 +190,7 @@ void HostEvents::write_span(Thread& thread, const Open& span, bool nests, std::i
   trace::Event event{.category = category_of(span.kind),
                      .instant = span.kind == Span::Mark,
                      .unfinished = unfinished,
-                     .began_earlier = span.kind == Span::Resumed,
+                     .began_earlier = span.began_earlier,
                      .side = nests ? std::nullopt : std::optional(trace::Side::Ranges),
                      .name = text_of(span.name),
                      .pid = trace_.pid,
@@ -322,22 +328,6 @@ void HostEvents::label(Thread& thread, const wire::Label& record, wire::Labelled
   trace_.describe(record, what, thread.definitions);
 }
 
-void HostEvents::write_memory(Thread& thread, const wire::Memory& record, std::int64_t device_type) {
-  const trace::Memory memory{.bytes = record.bytes,
-                             .address = static_cast<std::int64_t>(record.address),
-                             .total_allocated = static_cast<std::int64_t>(record.total_allocated),
-                             .total_reserved = static_cast<std::int64_t>(record.total_reserved),
-                             .device_type = device_type,
-                             .device = record.device};
-  send({.category = trace::Category::HostInstant,
-        .instant = true,
-        .name = "[memory]",
-        .pid = trace_.pid,
-        .tid = thread.tid,
-        .start_ns = time_of(thread, record.time),
-        .details = {.memory = &memory}});
-}
-
 // A step ends wherever the optimizer does, perhaps deep inside other ranges, so steps have their own row.
 void HostEvents::write_step(const wire::Step& record) {
   const std::int64_t start_ns = cycle_.clock.ns(record.begin);
@@ -379,6 +369,7 @@ void HostEvents::describe_open_spans(const Thread& thread) {
 }
 
 void HostEvents::finish() {
+  memory_.finish();
   for (auto& [writer, thread] : threads_) {
     describe_open_spans(thread);
     const std::int64_t end_ns = std::max(cycle_.end_ns, thread.latest_ns);

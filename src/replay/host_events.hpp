@@ -5,13 +5,14 @@
 #include <unordered_map>
 
 #include "replay/context.hpp"
+#include "replay/memory_events.hpp"
 
 namespace kerntap::replay {
 
 class HostEvents {
  public:
   HostEvents(TraceContext& trace, CycleContext& cycle)
-      : trace_(trace), cycle_(cycle), forward_ops_(trace.scratch) {}
+      : trace_(trace), cycle_(cycle), memory_(trace, cycle), forward_ops_(trace.scratch) {}
 
   // False if the records are damaged.
   bool read(const wire::BlockHeader& block, wire::Bytes bytes);
@@ -22,6 +23,7 @@ class HostEvents {
   struct Open {
     wire::Token token = 0;
     wire::Span kind{};
+    bool began_earlier = false;
     std::int64_t start_ns = 0;
     DefinitionPtr name{};
     DefinitionPtr arguments{};
@@ -61,7 +63,6 @@ class HostEvents {
   void correlate(Thread& thread, const wire::Correlate& record, wire::Work work);
   void link_autograd(Thread& thread, const wire::Autograd& record, wire::Pass pass);
   void label(Thread& thread, const wire::Label& record, wire::Labelled what);
-  void write_memory(Thread& thread, const wire::Memory& record, std::int64_t device_type);
   void write_step(const wire::Step& record);
   void write_wait(Thread& thread, const wire::Wait& record);
 
@@ -76,6 +77,7 @@ class HostEvents {
 
   TraceContext& trace_;
   CycleContext& cycle_;
+  MemoryEvents memory_;
   std::map<std::uint32_t, Thread> threads_;  // by writer
   // Spans that any thread may end. Streams are read in no common order, so an end may come first.
   std::unordered_map<wire::Token, Thread*> shared_open_;

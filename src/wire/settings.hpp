@@ -23,7 +23,7 @@ struct Content {
   bool overload_names = false;
   bool gc = false;
   bool python_calls = false;
-  bool modules = false;
+  bool modules = true;
 
   [[nodiscard]] bool native_stacks() const { return stacks == Stacks::All || stacks == Stacks::Native; }
   [[nodiscard]] bool python_stacks() const { return stacks == Stacks::All || stacks == Stacks::Python; }

@@ -19,6 +19,7 @@ import cases
 import costs
 import framework_cases
 import late_cases
+import memory_cases
 import torch_cases
 from rig import Rig, UnavailableError
 
@@ -26,7 +27,15 @@ BUNDLE = Path(__file__).resolve().parents[2]
 TIME_LIMIT = 450
 # A hang must not use up the time of the items after it.
 TIMEOUT = 25
-TIMEOUTS = {"torch_cases": 100, "costs": 60, "jax": 60, "cupy": 45, "long_graph_run": 200}
+TIMEOUTS = {
+    "torch_cases": 100,
+    "pytorch_memory": 60,
+    "out_of_memory": 60,
+    "costs": 60,
+    "jax": 60,
+    "cupy": 45,
+    "long_graph_run": 200,
+}
 
 
 def shared(*functions):
@@ -103,6 +112,10 @@ ITEMS = {
             torch_cases.compiled_regions,
             torch_cases.captured_graph,
         ),
+    ),
+    "memory": (
+        "CUDA's and PyTorch's blocks to the byte, with their lines and modules; running out of memory",
+        both(memory_cases.cuda_allocations) + shared(memory_cases.pytorch_memory, memory_cases.out_of_memory),
     ),
     "others": (
         "CUDA 12, CuPy and JAX, where installed",

@@ -11,7 +11,14 @@ PYTHON = os.environ.get("TEST_PYTHON", sys.executable)
 
 # PyTorch emits these only while its own profiler is on.
 ONLY_FOR_TORCH_PROFILER = ("Pregraph bytecode", "AOTDispatcher Runtime Wrapper Prologue", "## Call Compiled")
-COMPARED = ("Input Dims", "Input type", "Input Strides", "Sequence number", "Fwd thread id")
+COMPARED = (
+    "Input Dims",
+    "Input type",
+    "Input Strides",
+    "Concrete Inputs",
+    "Sequence number",
+    "Fwd thread id",
+)
 
 
 def oracle_events(path):

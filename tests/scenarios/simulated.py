@@ -14,6 +14,7 @@ import cases
 import costs
 import framework_cases
 import late_cases
+import memory_cases
 import rig
 from rig import figures
 
@@ -26,6 +27,7 @@ __all__ = [
     "figures",
     "framework_cases",
     "late_cases",
+    "memory_cases",
     "simulated_rig",
     "toolkit",
 ]

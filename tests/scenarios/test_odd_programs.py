@@ -78,7 +78,8 @@ def test_children_forked_without_handlers_leave_their_parent_alone(out):
 
 def test_a_run_waits_for_a_stopped_collector_only_once(out):
     """A wait for each of the children would outlast the test's timeout."""
-    script = "mark=first say=ready read repeat=60 [ fork [ mark=lost ] wait ] say=done read fork [ mark=kept ] wait"
+    script = "mark=first say=ready read repeat=60 [ fork [ mark=lost ] wait ] say=done"
+    script += " read fork [ mark=kept ] wait"
     with running(out, *puppet(script)) as live:
         assert live.line() == "ready"
         os.kill(live.collector(), signal.SIGSTOP)

@@ -89,3 +89,12 @@ for _ in range(3):
     assert [operator["name"] for operator in operators] == ["aten::future"] * 3
     assert not {"Input Dims", "Sequence number"} & set(operators[0]["args"])
     assert run.stderr.count("kerntap does not know") == 1
+
+
+def test_module_calls_are_seen_on_this_python(tmp_path):
+    """With a stand-in for PyTorch, so that any interpreter can be tried, and in a loop that gets hot."""
+    run = profile(tmp_path, PYTHON, PROGRAMS / "python_modules.py", BUILT_PROGRAMS / "libtorch_cpu.so")
+    calls = [call["args"] for call in run.trace().of("python_function")]
+    assert [call["module path"] for call in calls] == ["outer", "outer.inner"] * 5000
+    assert {call["module root"] for call in calls} == {"Model_0"}
+    assert not any("unfinished" in call for call in calls)

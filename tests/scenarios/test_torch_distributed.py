@@ -46,6 +46,16 @@ def test_collectives_carry_name_size_and_group(job):
         ]
 
 
+def test_collectives_are_numbered_in_their_group(job):
+    numbers = {
+        key: [event["args"]["Seq"] for event in trace.of("user_annotation", "gloo:all_reduce")]
+        for key, trace in by_cycle_and_rank(job).items()
+    }
+    assert [numbers[cycle, 0][1] for cycle in (1, 2)] == [1, 2]
+    assert numbers[2, 0][0] > numbers[1, 0][0] > 1  # DistributedDataParallel broadcasts first
+    assert all(numbers[cycle, 0] == numbers[cycle, 1] for cycle in (1, 2))
+
+
 def test_a_collective_has_the_line_that_asked_for_it(job):
     lines = (PROGRAMS / "torch_ranks.py").read_text().splitlines()
     for trace in job.traces():

@@ -139,6 +139,7 @@ bool open(std::uint32_t cycle, bool requested, wire::EndReason reason) {
     if (state.is_open.exchange(true)) end_segment(epoch - 1, reason, now());
   }
   facts::repeat(epoch);
+  for (Source* source : all_sources()) source->segment_opened(epoch);
   return true;
 }
 

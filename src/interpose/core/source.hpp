@@ -54,6 +54,8 @@ class Source {
   [[nodiscard]] virtual bool is_ready() const { return true; }
   virtual void get_ready() {}
 
+  // Writes what every segment must begin with. It runs under the cycle lock.
+  virtual void segment_opened(wire::Epoch /*epoch*/) {}
   // Writes what a thread was in the middle of, as its first records in a segment.
   virtual void introduce(ThreadState& /*thread*/) {}
 

@@ -1,4 +1,5 @@
 #include "interpose/sources/cuda/cupti/activity.hpp"
+#include "interpose/sources/memory/live_blocks.hpp"
 #include "interpose/sources/nvtx/ranges.hpp"
 #include "interpose/sources/python/interpreter.hpp"
 #include "interpose/sources/torch/attachment.hpp"
@@ -6,9 +7,9 @@
 namespace kerntap::interpose {
 
 std::span<Source* const> all_sources() {
-  // Python comes before PyTorch, which uses it.
-  static constexpr std::array<Source*, 4> kSources{&cupti::source, &nvtx::source, &python::source,
-                                                   &torch::source};
+  // Python and memory come before PyTorch, which uses them.
+  static constexpr std::array<Source*, 5> kSources{&cupti::source, &nvtx::source, &python::source,
+                                                   &memory::source, &torch::source};
   return kSources;
 }
 

@@ -63,6 +63,10 @@ Entry* share(Entry* entry) {
 
 void release(Entry* entry) {
   if (entry == nullptr) return;
+  // Only the last holder needs the lock.
+  for (std::uint32_t holders = entry->holders.load(); holders > 1;) {
+    if (entry->holders.compare_exchange_weak(holders, holders - 1)) return;
+  }
   {
     const std::lock_guard lock(table->mutex);
     if (--entry->holders != 0) return;
@@ -123,7 +127,9 @@ wire::Id define(Stream& stream, Entry* entry) {
 }  // namespace
 
 Kept::Kept(const Kept& other) : entry_(share(other.entry_)) {}
-Kept::~Kept() { release(entry_); }
+Kept::~Kept() {
+  if (entry_ != nullptr) release(entry_);
+}
 
 Kept Kept::of(wire::Definition what, wire::Bytes bytes) {
   const std::uint64_t hash = hash_bytes(bytes.data(), bytes.size());

@@ -66,6 +66,7 @@ ThreadState* create_thread_state() {
   state->submitting_in = 0;
   state->call = {};
   state->range_depth = 0;
+  state->module_depth = 0;
   state->readable_stack = {};
   state->stream.open(session::pool(), state->tid);
   state->stream.bind(kUnbound, state->role);

@@ -20,6 +20,18 @@ struct OpenRange {
 };
 constexpr std::size_t kMaxRangeDepth = 4096;
 
+namespace torch {
+struct ModuleInstance;
+}
+
+// A call of an nn.Module. It too is kept outside cycles.
+struct OpenModule {
+  const void* method;
+  torch::ModuleInstance* instance;
+  wire::Token token;
+};
+constexpr std::size_t kMaxModuleDepth = 256;
+
 // The outermost CUDA call that the thread is in. Calls nested in it are not recorded again.
 struct OpenCall {
   wire::Token token;  // 0 if it is not being recorded
@@ -28,6 +40,8 @@ struct OpenCall {
   std::uint64_t stream_handle;
   bool wrapped;
   bool made_graph_node;  // so it ran nothing
+  bool is_from_pytorch_allocator;
+  bool has_allocated;
   // For a call that only CUPTI sees. Its exit callback never comes if callbacks are switched off meanwhile,
   // so it counts only while `generation` is the current one.
   const void* owner;
@@ -47,6 +61,7 @@ struct ThreadState {
   std::atomic<wire::Epoch> submitting_in;  // while in a recorded call that gives the GPU work
   OpenCall call;
   std::uint32_t range_depth;
+  std::uint32_t module_depth;
   ThreadState* next;  // in the list of all states, which only grows
   ThreadState* next_free;
   Stream stream;
@@ -54,6 +69,7 @@ struct ThreadState {
   stacks::ReturnAddresses return_addresses;
   stacks::StackMemo stack_memo;
   std::array<OpenRange, kMaxRangeDepth> ranges;
+  std::array<OpenModule, kMaxModuleDepth> modules;
 
   wire::Token new_token() {
     last_token = (last_token + 2) & ~wire::kSharedToken;

@@ -377,6 +377,39 @@ void long_graph(long replays) {
   });
 }
 
+void allocations(long /*count*/) {
+  void* old = nullptr;
+  void* blocks[5] = {};
+  CUdeviceptr by_driver = 0;
+  std::size_t pitch = 0;
+  cudaStream_t stream = new_stream();
+  CHECK(cudaMalloc(&old, 1000));  // line: before the cycle
+  cycle([&] {
+    CHECK(cudaMallocManaged(&blocks[0], 2000));
+    CHECK(cudaMallocAsync(&blocks[1], 3000, stream));
+    CHECK(cudaMallocPitch(&blocks[2], &pitch, 100, 4));
+    CHECK(cuMemAlloc(&by_driver, 5000));
+    CHECK(cudaMallocHost(&blocks[3], 6000));
+    CHECK(cudaMalloc(&blocks[4], std::size_t{1} << 46) != cudaErrorMemoryAllocation);  // line: too much
+    static_cast<void>(cudaGetLastError());
+    CHECK(cudaFree(blocks[0]));
+    CHECK(cudaFreeAsync(blocks[1], stream));
+    CHECK(cudaFree(blocks[2]));
+    CHECK(cudaFreeHost(blocks[3]));
+    CHECK(cudaFree(old));
+  });
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));  // until CUPTI rests
+  CHECK(cuMemFree(by_driver));
+  CHECK(cudaMalloc(&old, 7000));
+  cycle([] { ticks(1); });
+  report("pitched", static_cast<double>(4 * pitch));
+}
+
+void reset_with_blocks(long count) {
+  for (void* block = nullptr; count > 0; --count) CHECK(cudaMalloc(&block, 512));
+  CHECK(cudaDeviceReset());
+}
+
 }  // namespace
 
 #define WORKLOAD(function) {#function, function}
@@ -403,6 +436,8 @@ int main(int argc, char** argv) {
       WORKLOAD(exit_while_running),
       WORKLOAD(reset),
       WORKLOAD(forks),
+      WORKLOAD(allocations),
+      WORKLOAD(reset_with_blocks),
       WORKLOAD(time_launches),
       WORKLOAD(time_graph),
       WORKLOAD(time_gpu_bound),

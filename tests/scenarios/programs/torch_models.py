@@ -47,6 +47,13 @@ def compiled():
     return training(model, torch.optim.Adam(model.parameters()), loss_of)
 
 
+def generation():
+    """`generate` calls the encoder before it calls the model."""
+    sizes = {"vocab_size": 16, "d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
+    model = transformers.T5ForConditionalGeneration(transformers.T5Config(decoder_start_token_id=0, **sizes))
+    return lambda: float(model.eval().generate(torch.tensor([[2, 3]]), max_new_tokens=2).sum())
+
+
 def odd_inputs():
     def step():
         x = torch.ones(4, 4)
@@ -56,6 +63,26 @@ def odd_inputs():
         torch.cat([x] * 30), torch.cat([x] * 31), x[torch.tensor([0])], x.add(True), x.mul(1j)
         x.view([1] * 40 + [16]).neg(), x.view(1, 2, 1, 2, 2, 2).transpose(1, 5).neg(), torch.empty(0).neg()
         x.to_sparse().sum(), torch.nn.functional.layer_norm(x, [4]), torch.empty(3, device="meta").sin()
+        for number in (
+            0.1,
+            -0.0,
+            1e-7,
+            1e16,
+            1e19,
+            1e300,
+            5e-324,
+            float("inf"),
+            float("nan"),
+            -2.5 - 0.1j,
+            -7,
+        ):
+            x.add(x, alpha=1).to(torch.cdouble).fill_(number)
+        (
+            torch.full([1], 2**63, dtype=torch.uint64),
+            x.sum([]),
+            x.sum([0], True),
+            torch._foreach_add([x], [0.5]),
+        )
         with record_function("with text", "some text"):
             return x.sum().item()
 
@@ -64,11 +91,16 @@ def odd_inputs():
 
 warnings.simplefilter("ignore")
 torch.set_num_threads(1)
-for workload in (distilgpt2, resnet18, compiled, odd_inputs):
+for workload in (distilgpt2, resnet18, compiled, generation, odd_inputs):
     torch.manual_seed(0)
     run = workload()
     run()
-    oracle = profile(activities=[ProfilerActivity.CPU], record_shapes=True, profile_memory=True)
+    oracle = profile(
+        activities=[ProfilerActivity.CPU],
+        record_shapes=True,
+        profile_memory=True,
+        with_stack=workload in (distilgpt2, generation),
+    )
     with oracle if sys.argv[1:] else contextlib.nullcontext(), record_function("capture"):
         loss = run()
     print(workload.__name__, loss.hex())

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <cstddef>
 #include <string_view>
 #include <utility>
@@ -31,6 +32,7 @@ struct Method {
   X(PyCode_Addr2Line, int(const Object*, int))                             \
   X(PyDict_GetItemString, Object*(Object*, const char*))                   \
   X(PyDict_New, Object*())                                                 \
+  X(PyDict_Next, int(Object*, ssize_t*, Object**, Object**))               \
   X(PyErr_Clear, void())                                                   \
   X(PyErr_Fetch, void(Object**, Object**, Object**))                       \
   X(PyErr_Restore, void(Object*, Object*, Object*))                        \
@@ -51,6 +53,7 @@ struct Method {
   X(PyLong_AsLong, long(Object*))                                          \
   X(PyModule_New, Object*(const char*))                                    \
   X(PyObject_CallFunctionObjArgs, Object*(Object*, ...))                   \
+  X(PyObject_GenericGetAttr, Object*(Object*, Object*))                    \
   X(PyObject_GetAttrString, Object*(Object*, const char*))                 \
   X(PyObject_SetAttrString, int(Object*, const char*, Object*))            \
   X(PyRun_StringFlags, Object*(const char*, int, Object*, Object*, void*)) \
@@ -70,7 +73,10 @@ struct Method {
   X(Py_IsInitialized, int())
 
 #define KERNTAP_PYTHON_OBJECTS(X) \
-  X(PyCFunction_Type) X(PyCode_Type) X(PyUnicode_Type) X(_Py_NoneStruct) X(_PyRuntime)
+  X(PyCFunction_Type)             \
+  X(PyCell_Type)                  \
+  X(PyCode_Type)                  \
+  X(PyDict_Type) X(PyFunction_Type) X(PyMethod_Type) X(PyUnicode_Type) X(_Py_NoneStruct) X(_PyRuntime)
 
 struct Api {
 #define KERNTAP_FUNCTION(name, ...) std::add_pointer_t<__VA_ARGS__> name = nullptr;
@@ -89,6 +95,26 @@ inline Api api;
 bool load_api();
 
 inline const Object* type_of(const Object* object) { return field<const Object*>(object, sizeof(ssize_t)); }
+
+// A function in a type object: where it lies, and how PyType_GetSlot numbers it.
+struct Slot {
+  int offset;
+  int number;
+};
+constexpr Slot kDeallocate{48, 52};
+constexpr Slot kBind{272, 54};  // tp_descr_get
+
+// Puts `replacement` in front of one of a built-in type's functions. False if the slot is not where it should
+// be.
+template <class Function>
+bool replace_slot(Object* type, Slot slot, Function* replacement, Function*& original) {
+  auto& place = *reinterpret_cast<Function**>(reinterpret_cast<char*>(type) + slot.offset);
+  if (place == nullptr || api.PyType_GetSlot(type, slot.number) != reinterpret_cast<void*>(place))
+    return false;
+  original = place;
+  std::atomic_ref(place).store(replacement);
+  return true;
+}
 
 // The rest needs the GIL.
 

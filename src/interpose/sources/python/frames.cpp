@@ -18,12 +18,11 @@ using wire::python::kReferenceTags;
 
 // In a type object, and as PyType_GetSlot numbers them.
 constexpr int kBasicSizeOffset = 32;
-constexpr int kDeallocateOffset = 48;
-constexpr int kDeallocateSlot = 52;
 constexpr int kMembersSlot = 72;
+constexpr int kCellContent = 16;
 
 struct CodeOffsets {
-  ssize_t name, qualified_name, file, first_line;
+  ssize_t name, qualified_name, file, first_line, argument_count;
 } code_offsets;
 
 // The code type describes its own attributes.
@@ -66,12 +65,7 @@ void forget_and_free_code(Object* code) {
 
 // Code watchers would do this, but they came with 3.12 and registering one needs the GIL.
 bool watch_for_freed_code() {
-  using Deallocate = decltype(free_code);
-  auto& slot = *reinterpret_cast<Deallocate*>(reinterpret_cast<char*>(api.PyCode_Type) + kDeallocateOffset);
-  if (api.PyType_GetSlot(api.PyCode_Type, kDeallocateSlot) != reinterpret_cast<void*>(slot)) return false;
-  free_code = slot;
-  std::atomic_ref(slot).store(forget_and_free_code);
-  return true;
+  return replace_slot(api.PyCode_Type, kDeallocate, forget_and_free_code, free_code);
 }
 
 // glibc's record of a thread is larger than what is searched here. 0 if the id is not in it.
@@ -116,9 +110,10 @@ bool learn_layout() {
     }
     layout = candidate;
     code_offsets = {offset_of("co_name"), offset_of(minor_version > 10 ? "co_qualname" : "co_name"),
-                    offset_of("co_filename"), offset_of("co_firstlineno")};
-    const auto [name, qualified_name, file, first_line] = code_offsets;
-    return name > 0 && qualified_name > 0 && file > 0 && first_line > 0 && watch_for_freed_code();
+                    offset_of("co_filename"), offset_of("co_firstlineno"), offset_of("co_argcount")};
+    const auto [name, qualified_name, file, first_line, argument_count] = code_offsets;
+    return name > 0 && qualified_name > 0 && file > 0 && first_line > 0 && argument_count > 0 &&
+           watch_for_freed_code();
   }
   return false;
 }
@@ -155,6 +150,13 @@ bool Frame::is_entry() const {
 
 Code Frame::code() const {
   return Code(reinterpret_cast<const Object*>(field<std::uintptr_t>(frame_, layout.code) & ~kReferenceTags));
+}
+
+Object* Frame::first_argument() const {
+  if (field<int>(code().object(), code_offsets.argument_count) == 0) return nullptr;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a tagged pointer
+  auto* first = reinterpret_cast<Object*>(field<std::uintptr_t>(frame_, layout.variables) & ~kReferenceTags);
+  return first != nullptr && type_of(first) == api.PyCell_Type ? field<Object*>(first, kCellContent) : first;
 }
 
 int Frame::line() const {

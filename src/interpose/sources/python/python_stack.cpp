@@ -64,6 +64,31 @@ wire::Id capture(Recorder& recorder, const void* call) {
 
 [[gnu::noinline]] wire::Id capture_unheld(Recorder& recorder) { return capture(recorder, nullptr); }
 
+// For reading them outside a Recorder. The interpreter's exit waits for the threads that are marked as busy.
+class ReadingFrames {
+ public:
+  ReadingFrames() : was_busy_(thread_ != nullptr && std::atomic_ref(thread_->stream.busy).exchange(true)) {}
+  ~ReadingFrames() {
+    if (thread_ != nullptr) thread_->stream.busy = was_busy_;
+  }
+  ReadingFrames(const ReadingFrames&) = delete;
+  ReadingFrames& operator=(const ReadingFrames&) = delete;
+
+  explicit operator bool() const { return thread_ != nullptr && frames_are_readable(); }
+
+ private:
+  ThreadState* thread_ = thread_state();
+  bool was_busy_;
+};
+
+std::uint64_t hash_with_inheritance() {
+  const Frame top = Frame::top();
+  std::uint64_t hash = 0;
+  if (top) hash = top.address() == held_stack.top_frame ? held_stack.hash : hash_frames(top);
+  const Kept* caller = inherited();
+  return caller != nullptr ? mix(hash, caller->hash()) : hash;
+}
+
 }  // namespace
 
 // Programs with no Python pay for the test alone.
@@ -90,21 +115,17 @@ bool has_inheritance() {
 Kept inherited_stack() { return has_inheritance() ? inheritance->caller : Kept(); }
 
 Kept keep_stack() {
-  // The interpreter's exit waits for the threads that are marked as reading their frames.
-  ThreadState* thread = thread_state();
-  if (thread == nullptr) return {};
-  const bool was_busy = std::atomic_ref(thread->stream.busy).exchange(true);
+  const ReadingFrames reading;
+  const std::uint64_t hash = reading ? hash_with_inheritance() : 0;
+  if (hash == 0) return {};
   Keeper keeper;
-  wire::Id id = 0;
-  const Kept* caller = inherited();
-  if (frames_are_readable() && (Frame::top() || caller != nullptr)) {
-    std::uint64_t hash = Frame::top() ? hash_frames(Frame::top()) : 0;
-    if (caller != nullptr) hash = mix(hash, caller->hash());
-    id = keeper.find(wire::Definition::PythonStack, hash);
-    if (id == 0) id = define_stack(keeper, Frame::top(), caller, hash);
-  }
-  thread->stream.busy = was_busy;
-  return keeper.keep(id);
+  const wire::Id known = keeper.find(wire::Definition::PythonStack, hash);
+  return keeper.keep(known != 0 ? known : define_stack(keeper, Frame::top(), inherited(), hash));
+}
+
+std::uint64_t hash_stack() {
+  const ReadingFrames reading;
+  return reading ? hash_with_inheritance() : 0;
 }
 
 }  // namespace kerntap::interpose::python

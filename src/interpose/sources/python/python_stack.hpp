@@ -14,6 +14,8 @@ wire::Id hold_stack(Recorder& recorder, const void* call);
 
 // The same, for later segments and other threads. It needs no open cycle.
 Kept keep_stack();
+// Equal while `keep_stack` would give the same, and cheaper. 0 if there are no frames.
+std::uint64_t hash_stack();
 
 // For a thread that works on another's behalf: from now on, its stacks continue outwards with `caller`, which
 // may be empty. That lasts until its next inheritance, or until all threads' are ended.

@@ -6,14 +6,18 @@
 #include "interpose/core/cycles.hpp"
 #include "interpose/core/session.hpp"
 #include "interpose/host/manners.hpp"
+#include "interpose/sources/memory/live_blocks.hpp"
 #include "interpose/sources/python/interpreter.hpp"
 #include "interpose/sources/python/python_stack.hpp"
 #include "interpose/sources/torch/backward_passes.hpp"
 #include "interpose/sources/torch/captured_operators.hpp"
 #include "interpose/sources/torch/collective_metadata.hpp"
+#include "interpose/sources/torch/gloo.hpp"
 #include "interpose/sources/torch/memory.hpp"
+#include "interpose/sources/torch/module_calls.hpp"
 #include "interpose/sources/torch/operators.hpp"
 #include "interpose/sources/torch/optimizer_steps.hpp"
+#include "interpose/sources/torch/running_operator.hpp"
 #include "interpose/sources/torch/user_ranges.hpp"
 #include "interpose/stacks/native_stack.hpp"
 #include "interpose/writer/recorder.hpp"
@@ -41,6 +45,7 @@ struct Callbacks {
   Registration script_functions;
   Registration ranges;
   Registration captured_operators;
+  Registration running_operators;
   std::atomic<bool> updating{false};
   std::atomic<bool> exiting{false};
 };
@@ -54,6 +59,7 @@ std::atomic<bool> has_looked_after_loading;
 // The last cycle ends after libtorch's static objects, its list of callbacks among them, are destroyed.
 void before_exit() {
   callbacks.exiting = true;
+  stop_memory_reports();
   wait_for(wire::kSecond, [] { return !callbacks.updating; });
 }
 
@@ -74,6 +80,7 @@ void TorchSource::attach() {
     if (found == Found::Nothing) library_is_claimed = false;
     if (found != Found::Usable) return;
     load_collectives();
+    load_gloo();
     load_backward_passes();
     guard_cpu_allocator_against_forks();
     // The probe has built that list, so this handler runs before its destructor.
@@ -86,7 +93,7 @@ void TorchSource::attach() {
 void TorchSource::update(const Needs& needs) {
   if (!library_is_usable) return;
   count_optimizer_steps(needs.optimizer_steps);
-  record_memory(needs.recording && needs.content.memory);
+  follow_module_calls(session::settings().content.modules || (needs.recording && needs.content.modules));
   python::end_inheritances();  // with no callback, a worker would not notice its next pass
   callbacks.updating = true;
   if (!callbacks.exiting) {
@@ -96,14 +103,19 @@ void TorchSource::update(const Needs& needs) {
     callbacks.ranges.set(needs.recording || needs.range_names || counts_by_range ? range_callback()
                                                                                  : Callback());
     callbacks.captured_operators.set(needs.graph_capture ? captured_operator_callback() : Callback());
+    callbacks.running_operators.set(needs.graph_capture || memory::is_followed() ? running_operator_callback()
+                                                                                 : Callback());
   }
   callbacks.updating = false;
 }
+
+void TorchSource::introduce(ThreadState& thread) { introduce_module_calls(thread); }
 
 void TorchSource::after_fork() {
   callbacks.updating = false;
   forked = library_is_usable.load();
   abandon_captured_operators();
+  abandon_running_operators();
   abandon_backward_passes();
 }
 
@@ -114,7 +126,10 @@ void on_import() {
   source.attach();
   static bool steps_are_watched = false;
   if (library_is_usable && python::holds_gil() && !std::exchange(steps_are_watched, true))
-    hook_optimizers([] { source.attach(); });
+    hook_optimizers([] {
+      find_module_class();
+      source.attach();
+    });
 }
 
 void on_allocation() {

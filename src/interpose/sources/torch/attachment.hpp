@@ -10,6 +10,7 @@ class TorchSource final : public Source {
   // Does nothing if libtorch is not loaded.
   void attach() override;
   void update(const Needs& needs) override;
+  void introduce(ThreadState& thread) override;
   void after_fork() override;
 };
 inline constinit TorchSource source;

@@ -1,9 +1,15 @@
 #include "interpose/sources/torch/backward_passes.hpp"
 
+#include <sys/prctl.h>
+
 #include <algorithm>
 #include <mutex>
 
+#include "interpose/core/cycles.hpp"
 #include "interpose/host/foreign.hpp"
+#include "interpose/sources/memory/live_blocks.hpp"
+#include "interpose/sources/python/frames.hpp"
+#include "interpose/sources/python/interpreter.hpp"
 #include "interpose/sources/python/python_stack.hpp"
 #include "interpose/sources/torch/libtorch.hpp"
 
@@ -46,8 +52,25 @@ Kept caller_of(std::uintptr_t member) {
 Kept calling_stack() {
   // A pass inside a pass, as checkpointing makes, belongs to the outer one's caller.
   if (Kept inherited = python::inherited_stack()) return inherited;
+  if (memory::is_followed() && cycles::content().python_stacks()) return python::keep_stack();
   const Recorder recorder(Recorder::Purpose::Detail);
   return recorder && recorder.thread().content.python_stacks() ? python::keep_stack() : Kept();
+}
+
+void follow_backward_pass() {
+  static thread_local int followed __attribute__((tls_model("initial-exec"))) = -1;
+  if (current_task_member == nullptr) return;
+  const int id = current_task_id();
+  if (std::exchange(followed, id) == id && python::has_inheritance()) return;
+  python::inherit_stack(caller_of(reinterpret_cast<std::uintptr_t>(current_task_member())));
+}
+
+// The engine names its thread for each device. Those for deeply nested passes are unnamed, but run no Python.
+bool looks_like_autograd_worker() {
+  std::array<char, 16> name{};
+  prctl(PR_GET_NAME, name.data());
+  return std::string_view(name.data()).starts_with("pt_autograd") ||
+         (python::frames_are_readable() && !python::Frame::top());
 }
 
 }  // namespace
@@ -69,12 +92,14 @@ void on_backward_pass(const void* task) {
   *std::ranges::min_element(passes->recent, {}, &Pass::last_use) = std::move(started);
 }
 
-void follow_backward_pass() {
-  static thread_local int followed __attribute__((tls_model("initial-exec"))) = -1;
-  if (current_task_member == nullptr) return;
-  const int id = current_task_id();
-  if (std::exchange(followed, id) == id && python::has_inheritance()) return;
-  python::inherit_stack(caller_of(reinterpret_cast<std::uintptr_t>(current_task_member())));
+void before_backward_node(bool wants_stacks) {
+  enum class Role : std::uint8_t { Unknown, Caller, Worker };
+  static thread_local Role role __attribute__((tls_model("initial-exec"))) = Role::Unknown;
+  if (role == Role::Unknown) {
+    role = looks_like_autograd_worker() ? Role::Worker : Role::Caller;
+    if (role == Role::Worker) become_autograd_worker();
+  }
+  if (role == Role::Worker && wants_stacks) follow_backward_pass();
 }
 
 void abandon_backward_passes() { passes.abandon(); }

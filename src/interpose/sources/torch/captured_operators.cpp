@@ -1,11 +1,10 @@
 #include "interpose/sources/torch/captured_operators.hpp"
 
-#include <mutex>
-
 #include "interpose/core/session.hpp"
 #include "interpose/host/manners.hpp"
 #include "interpose/sources/python/python_stack.hpp"
-#include "interpose/sources/torch/objects.hpp"
+#include "interpose/sources/torch/backward_passes.hpp"
+#include "interpose/sources/torch/forward_table.hpp"
 
 namespace kerntap::interpose::torch {
 namespace {
@@ -25,30 +24,13 @@ struct Position {
 thread_local Position position __attribute__((tls_model("initial-exec"))){};
 
 // The backward pass may be captured in a graph of its own, so these outlast a capture.
-struct ForwardStacks {
-  struct Slot {
-    std::uint64_t key = 0;
-    Kept stack;
-  };
-  std::mutex mutex;
-  std::array<Slot, 32768> slots{};
-
-  Slot& slot_of(std::uint64_t key) { return slots[key % slots.size()]; }
-};
-constinit Undestroyed<ForwardStacks> forward_stacks;
-
-// One thread's consecutive operators get consecutive slots.
-std::uint64_t key_of(std::uint64_t thread, std::int64_t sequence) {
-  return mix(thread, 0) + static_cast<std::uint64_t>(sequence);
-}
+constinit Undestroyed<ForwardTable> forward_stacks;
 
 void follow_autograd(const RecordFunction& call) {
   if (call.scope() == kBackwardScope) {
-    position.forward_key = key_of(call.forward_thread(), call.sequence());
+    position.forward_key = ForwardTable::key_of(call);
   } else if (Kept stack = session::settings().content.python_stacks() ? python::keep_stack() : Kept()) {
-    const std::uint64_t key = key_of(call.thread(), call.sequence());
-    const std::lock_guard lock(forward_stacks->mutex);
-    forward_stacks->slot_of(key) = {key, std::move(stack)};
+    forward_stacks->set(ForwardTable::key_of(call), std::move(stack));
   }
 }
 
@@ -59,7 +41,7 @@ std::unique_ptr<Context> begin(const RecordFunction& call) {
   open->outer = std::exchange(position.innermost, open.get());
   open->in_backward = (open->outer != nullptr && open->outer->in_backward) ||
                       (library.fields_known && call.scope() == kBackwardScope) ||
-                      call.name().starts_with("autograd::engine::evaluate_function");
+                      call.name().starts_with(kNodeWrapperPrefix);
   if (library.fields_known && call.sequence() >= 0) follow_autograd(call);
   return open;
 }
@@ -84,9 +66,7 @@ Kept captured_operator_name() {
 
 Kept captured_forward_stack() {
   if (position.innermost == nullptr || !position.innermost->in_backward) return {};
-  const std::lock_guard lock(forward_stacks->mutex);
-  const ForwardStacks::Slot& slot = forward_stacks->slot_of(position.forward_key);
-  return slot.key == position.forward_key ? slot.stack : Kept();
+  return forward_stacks->get(position.forward_key);
 }
 
 void abandon_captured_operators() { forward_stacks.abandon(); }

@@ -18,6 +18,10 @@ constexpr int kBackendSize = 20;
 constexpr int kBackendName = 32;
 thread_local const char* gloo_backend __attribute__((tls_model("initial-exec"))) = nullptr;
 
+// Of the work that this worker has taken, in its group. 0 if that is not known.
+thread_local std::uint64_t work_number __attribute__((tls_model("initial-exec"))) = 0;
+std::uint64_t (*number_of_work)(const void*) = nullptr;
+
 // The default group is made first. Its backend lives for as long as its workers run.
 constinit std::mutex first_backend_mutex;
 constinit const char* first_backend = nullptr;
@@ -68,6 +72,10 @@ std::string_view scalar_type_name(const Tensor& tensor) {
 
 }  // namespace
 
+void load_gloo() {
+  find_symbol(library.handle, "_ZNK4c10d16ProcessGroupGloo9AsyncWork17getSequencenumberEv", number_of_work);
+}
+
 void become_gloo_worker(const void* backend) {
   gloo_backend = static_cast<const char*>(backend);
   const std::unique_lock lock(first_backend_mutex, std::try_to_lock);
@@ -91,13 +99,17 @@ void on_gloo_work_queued(const void* work) {
   }
 }
 
-void on_gloo_work_taken(const void* work) { python::inherit_stack(python::recall_stack(work)); }
+void on_gloo_work_taken(const void* work) {
+  work_number = number_of_work != nullptr ? number_of_work(work) : 0;
+  python::inherit_stack(python::recall_stack(work));
+}
 
 void describe_gloo_collective(const RecordFunction& call, wire::Token token) {
   const Borrowed<Description> storage;
   if (!storage) return;
   Description& description = *storage;
   description.add(wire::argument::kCollectiveName, call.name().substr(kGlooPrefix.size()));
+  if (work_number != 0) description.add(wire::argument::kCollectiveNumber, work_number);
   if (library.inputs_known) {
     std::int64_t elements = 0;
     const Tensor* last = nullptr;

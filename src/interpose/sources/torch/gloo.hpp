@@ -9,6 +9,8 @@ namespace kerntap::interpose::torch {
 
 constexpr std::string_view kGlooPrefix = "gloo:";
 
+void load_gloo();
+
 void become_gloo_worker(const void* backend);
 void retire_gloo_worker();
 void on_gloo_work_queued(const void* work);

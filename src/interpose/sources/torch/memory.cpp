@@ -2,14 +2,17 @@
 
 #include <pthread.h>
 
+#include "interpose/sources/memory/live_blocks.hpp"
 #include "interpose/sources/torch/objects.hpp"
-#include "interpose/writer/arguments.hpp"
-#include "interpose/writer/recorder.hpp"
 
 namespace kerntap::interpose::torch {
 namespace {
 
-std::atomic<bool> recording;
+std::atomic<bool> stopped;
+
+memory::Pool pool_of(Device device) {
+  return {wire::Allocator::PyTorch, static_cast<std::uint8_t>(device.type), device.index};
+}
 
 // c10::ProfiledCPUMemoryReporter.
 struct CpuReporter {
@@ -31,35 +34,22 @@ void guard_cpu_allocator_against_forks() {
   pthread_atfork([] { pthread_mutex_lock(&cpu_reporter->mutex); }, unlock, unlock);
 }
 
-void record_memory(bool wanted) { recording = wanted; }
+void stop_memory_reports() { stopped = true; }
 
-bool wants_memory_reports() { return recording.load(std::memory_order_relaxed); }
+bool wants_memory_reports() { return memory::is_followed() && !stopped.load(std::memory_order_relaxed); }
 
 void on_memory(const void* address, std::int64_t bytes, std::size_t allocated, std::size_t reserved,
                Device device) {
   if (!wants_memory_reports()) return;
-  if (Recorder recorder; recorder) {
-    recorder->write(wire::Memory{{},
-                                 device.index,
-                                 recorder->now(),
-                                 reinterpret_cast<std::uintptr_t>(address),
-                                 bytes,
-                                 allocated,
-                                 reserved},
-                    device.type);
+  if (bytes >= 0) {
+    memory::on_allocation(pool_of(device), address, bytes, {allocated, reserved});
+  } else {
+    memory::on_pytorch_release(pool_of(device), address, -bytes, {allocated, reserved});
   }
 }
 
 void on_out_of_memory(std::int64_t bytes, std::size_t allocated, std::size_t reserved, Device device) {
-  if (!wants_memory_reports()) return;
-  if (Recorder recorder; recorder) {
-    Arguments<> arguments;
-    arguments.add(wire::argument::kRequestedBytes, bytes)
-        .add(wire::argument::kTotalAllocated, allocated)
-        .add(wire::argument::kTotalReserved, reserved);
-    arguments.add(wire::argument::kDeviceType, +device.type).add(wire::argument::kDeviceId, +device.index);
-    recorder.begin(wire::Span::Mark, recorder->text("[OutOfMemory]"), recorder->arguments(arguments.bytes()));
-  }
+  if (wants_memory_reports()) memory::on_out_of_memory(pool_of(device), bytes, {allocated, reserved});
 }
 
 }  // namespace kerntap::interpose::torch

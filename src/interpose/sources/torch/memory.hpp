@@ -15,7 +15,8 @@ struct Device {
 // Call once libtorch is loaded.
 void guard_cpu_allocator_against_forks();
 
-void record_memory(bool wanted);
+// At exit, before the CPU allocator's table of sizes is destroyed.
+void stop_memory_reports();
 
 // The CPU allocator asks this before it keeps the table that a report needs.
 bool wants_memory_reports();

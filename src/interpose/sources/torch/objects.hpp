@@ -82,16 +82,27 @@ class Tensor {
 // c10::IValue. New kinds of number have moved the later tags, so those count back from the list's.
 struct Value {
   static constexpr std::uint32_t kTensorTag = 1;
-  static constexpr std::uint32_t kFirstScalarTag = 3;
+  static constexpr std::uint32_t kRealTag = 3;
+  static constexpr std::uint32_t kComplexTag = 4;
   static constexpr std::uint32_t kIntegerTag = 5;
 
   [[nodiscard]] bool is_tensor() const { return tag == kTensorTag; }
-  [[nodiscard]] bool is_scalar() const { return tag >= kFirstScalarTag && tag <= library.list_tag - 4; }
+  [[nodiscard]] bool is_scalar() const {
+    return tag >= kRealTag && tag <= library.list_tag - 4 && !is_unsigned();
+  }
+  [[nodiscard]] bool is_truth() const { return tag == library.list_tag - 4; }
+  // Newer versions have these, before the three kinds of symbolic number. Kineto counts them as no scalars.
+  [[nodiscard]] bool is_unsigned() const { return tag == kIntegerTag + 1 && tag == library.list_tag - 8; }
   [[nodiscard]] bool is_list() const { return tag == library.list_tag; }
   [[nodiscard]] bool is_tensor_list() const {
     return is_list() && field<int>(field(payload, 40), 8) == library.tensor_type_kind;
   }
 
+  template <class Number>
+  [[nodiscard]] Number number() const {
+    return field<Number>(&payload, 0);
+  }
+  [[nodiscard]] std::array<double, 2> complex() const { return field<std::array<double, 2>>(payload, 16); }
   [[nodiscard]] const Tensor& tensor() const { return *static_cast<const Tensor*>(payload); }
   [[nodiscard]] std::span<const Value> list() const {
     return {field<const Value*>(payload, 16), field<const Value*>(payload, 24)};

@@ -1,9 +1,5 @@
 #include "interpose/sources/torch/operators.hpp"
 
-#include <sys/prctl.h>
-
-#include "interpose/sources/python/frames.hpp"
-#include "interpose/sources/python/interpreter.hpp"
 #include "interpose/sources/python/python_stack.hpp"
 #include "interpose/sources/torch/backward_passes.hpp"
 #include "interpose/sources/torch/collective_metadata.hpp"
@@ -35,28 +31,10 @@ void link_to_autograd(Recorder& recorder, const RecordFunction& call) {
                   is_backward ? wire::Pass::Backward : wire::Pass::Forward);
 }
 
-// The engine names its thread for each device. Those for deeply nested passes are unnamed, but run no Python.
-bool looks_like_autograd_worker() {
-  std::array<char, 16> name{};
-  prctl(PR_GET_NAME, name.data());
-  return std::string_view(name.data()).starts_with("pt_autograd") ||
-         (python::frames_are_readable() && !python::Frame::top());
-}
-
-void before_backward_node(bool stacks) {
-  enum class Role : std::uint8_t { Unknown, Caller, Worker };
-  static thread_local Role role __attribute__((tls_model("initial-exec"))) = Role::Unknown;
-  if (role == Role::Unknown) {
-    role = looks_like_autograd_worker() ? Role::Worker : Role::Caller;
-    if (role == Role::Worker) become_autograd_worker();
-  }
-  if (role == Role::Worker && stacks) follow_backward_pass();
-}
-
 // What did not come through the dispatcher.
 [[gnu::noinline]] void begin_other(const RecordFunction& call, unsigned details) {
   const std::string_view name = call.name();
-  if (name.starts_with("autograd::engine::evaluate_function")) before_backward_node((details & kStacks) != 0);
+  if (name.starts_with(kNodeWrapperPrefix)) before_backward_node((details & kStacks) != 0);
   if (name.starts_with(kRegionPrefix)) return begin_compiled_region(call, (details & kStacks) != 0);
   if (Recorder recorder; recorder) {
     recorder.begin(wire::Span::Operator, recorder->text(name),

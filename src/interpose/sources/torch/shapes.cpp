@@ -31,15 +31,30 @@ std::uint64_t hash_tensor(std::uint64_t hash, const Tensor& tensor) {
   return hash;
 }
 
+// A symbolic number has no value yet.
+bool is_number(const Value& value) {
+  return (value.tag >= Value::kRealTag && value.tag <= Value::kIntegerTag) || value.is_truth();
+}
+
+std::uint64_t hash_number(std::uint64_t hash, const Value& value) {
+  hash = mix(hash, value.tag);
+  if (value.tag == Value::kComplexTag)
+    return mix(hash, hash_bytes(value.complex().data(), 2 * sizeof(double)));
+  if (value.is_truth()) return mix(hash, value.number<std::uint8_t>());
+  return is_number(value) ? mix(hash, value.number<std::uint64_t>()) : hash;
+}
+
 std::uint64_t hash_inputs(std::span<const Value> inputs) {
   std::uint64_t hash = 0;
   for (const Value& value : inputs) {
     const Input input = classify(value);
     hash = mix(hash, static_cast<std::uint64_t>(input));
     if (input == Input::Tensor) hash = hash_tensor(hash, value.tensor());
-    if (input != Input::TensorList) continue;
+    if (input == Input::Scalar) hash = hash_number(hash, value);
+    if (input != Input::TensorList && input != Input::ScalarList) continue;
     hash = mix(hash, value.list().size());
-    for (const Value& element : value.list()) hash = hash_tensor(hash, element.tensor());
+    for (const Value& element : value.list())
+      hash = input == Input::TensorList ? hash_tensor(hash, element.tensor()) : hash_number(hash, element);
   }
   return hash;
 }
@@ -76,6 +91,31 @@ void add_extents(Shapes& shapes, std::span<const Value> values, Tensor::Extents 
   }
 }
 
+void add_number(Shapes& shapes, const Value& value) {
+  if (value.tag == Value::kRealTag) {
+    shapes.value(value.number<double>());
+  } else if (value.tag == Value::kComplexTag) {
+    const auto [real, imaginary] = value.complex();
+    shapes.begin_list().value(wire::argument::kComplex).value(real).value(imaginary).end_list();
+  } else if (value.is_truth()) {
+    shapes.value(value.number<std::uint8_t>() != 0);
+  } else {
+    shapes.value(value.number<std::int64_t>());
+  }
+}
+
+void add_scalar_input(Shapes& shapes, const Value& value) {
+  if (is_number(value)) {
+    add_number(shapes, value);
+  } else if (classify(value) == Input::ScalarList && std::ranges::all_of(value.list(), is_number)) {
+    shapes.begin_list();
+    for (const Value& element : value.list()) add_number(shapes, element);
+    shapes.end_list();
+  } else {
+    shapes.value(std::string_view());
+  }
+}
+
 [[gnu::noinline]] wire::Id describe(Recorder& recorder, std::span<const Value> inputs, std::uint64_t hash) {
   const Borrowed<Shapes> storage;
   if (!storage) return 0;
@@ -84,6 +124,8 @@ void add_extents(Shapes& shapes, std::span<const Value> values, Tensor::Extents 
   shapes.end_list().key(wire::argument::kInputTypes).begin_list();
   for (const Value& value : inputs) shapes.value(type_name(value));
   add_extents(shapes.end_list().key(wire::argument::kInputStrides).begin_list(), inputs, &Tensor::strides);
+  shapes.end_list().key(wire::argument::kScalarInputs).begin_list();
+  for (const Value& value : inputs) add_scalar_input(shapes, value);
   return recorder->define(wire::Definition::Arguments, hash, shapes.end_list().bytes());
 }
 

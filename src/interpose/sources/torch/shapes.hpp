@@ -5,7 +5,7 @@
 
 namespace kerntap::interpose::torch {
 
-// "Input Dims", "Input type" and "Input Strides" as Kineto writes them. 0 for a call without inputs.
+// The inputs' sizes, types, strides and scalar values, as Kineto has them. 0 for a call without inputs.
 wire::Id define_shapes(Recorder& recorder, const RecordFunction& call);
 
 }  // namespace kerntap::interpose::torch

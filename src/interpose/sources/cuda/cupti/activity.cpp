@@ -17,6 +17,7 @@
 #include "interpose/sources/cuda/cupti/gpu_records.hpp"
 #include "interpose/sources/cuda/cupti/libcupti.hpp"
 #include "interpose/sources/cuda/recent_calls.hpp"
+#include "interpose/sources/memory/live_blocks.hpp"
 #include "interpose/writer/arguments.hpp"
 #include "interpose/writer/facts.hpp"
 #include "wire/doorbell.hpp"
@@ -89,6 +90,7 @@ void step_aside(const char* format, Values... values) {
   set_status(format, values...);
   session::note("GPU work is not recorded: %s", session::area().gpu.data());
   state.collection = Collection::Off;
+  memory::forget_cuda_blocks();
   segments::seal_all();
 }
 

@@ -3,12 +3,15 @@
 #include <algorithm>
 
 #include "interpose/core/cycles.hpp"
+#include "interpose/core/session.hpp"
 #include "interpose/sources/cuda/call_table.hpp"
 #include "interpose/sources/cuda/cuda_calls.hpp"
 #include "interpose/sources/cuda/cupti/activity.hpp"
+#include "interpose/sources/cuda/cupti/allocation_callbacks.hpp"
 #include "interpose/sources/cuda/cupti/graph_callbacks.hpp"
 #include "interpose/sources/cuda/cupti/libcupti.hpp"
 #include "interpose/sources/cuda/recent_calls.hpp"
+#include "interpose/sources/memory/live_blocks.hpp"
 
 // NVIDIA defines a struct only for calls that have parameters; the others stay incomplete.
 #define KERNTAP_DECLARE_RUNTIME(function, suffix, version, count, kind) \
@@ -77,9 +80,13 @@ constexpr auto kPositions = [] {
 constinit std::atomic<std::uint32_t> generation{1};
 constinit std::atomic<bool> ignored{false};
 
+bool stays_on(CallKind kind) {
+  return cuda::is_always_watched(kind) || (kind == CallKind::Allocate && session::settings().content.memory);
+}
+
 void switch_callbacks(CUpti_SubscriberHandle subscriber, bool control, bool on) {
   for (const Entry& entry : kEntries) {
-    if (cuda::is_always_watched(entry.spec.kind) != control) continue;
+    if (stays_on(entry.spec.kind) != control) continue;
     // An older CUPTI refuses the ids that it does not know, which is harmless.
     library.cuptiEnableCallback(
         on ? 1 : 0, subscriber,
@@ -91,7 +98,7 @@ void switch_callbacks(CUpti_SubscriberHandle subscriber, bool control, bool on) 
 bool is_inside_call(const OpenCall& call) {
   if (call.wrapped || call.owner == nullptr) return call.wrapped;
   return call.generation == generation.load(std::memory_order_relaxed) ||
-         cuda::is_always_watched(static_cast<const Entry*>(call.owner)->spec.kind);
+         stays_on(static_cast<const Entry*>(call.owner)->spec.kind);
 }
 
 void on_enter(ThreadState& thread, const Entry& entry, const CUpti_CallbackData& data) {
@@ -148,7 +155,12 @@ void on_callback(void* /*user_data*/, CUpti_CallbackDomain domain, CUpti_Callbac
   const Entry& entry = kEntries[position - 1];
   const bool has_submitted = call.callbackSite == CUPTI_API_EXIT && entry.spec.kind <= CallKind::Copy;
   if (call.context != nullptr || has_submitted) on_context();
-  (call.callbackSite == CUPTI_API_ENTER ? on_enter : on_return)(*thread, entry, call);
+  const bool has_blocks =
+      (entry.spec.kind == CallKind::Allocate || entry.spec.kind == CallKind::Reset) && memory::is_followed();
+  if (call.callbackSite == CUPTI_API_ENTER) on_enter(*thread, entry, call);
+  if (has_blocks) [[unlikely]]
+    follow_allocation(thread->call, entry.spec, call);
+  if (call.callbackSite != CUPTI_API_ENTER) on_return(*thread, entry, call);
 }
 
 void enable_control_callbacks(CUpti_SubscriberHandle subscriber) {

@@ -7,7 +7,8 @@ namespace kerntap::interpose::cupti {
 
 void on_callback(void* user_data, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data);
 
-// Start, stop, contexts and graphs stay on for good; the rest are on only while collecting.
+// Start, stop, contexts, graphs and, with --memory, allocations stay on for good. The rest are on only while
+// collecting.
 void enable_control_callbacks(CUpti_SubscriberHandle subscriber);
 void enable_call_callbacks(CUpti_SubscriberHandle subscriber, bool enable);
 // API records for the calls that give the GPU work. They are never read.

@@ -6,6 +6,7 @@
 #include "interpose/sources/cuda/cupti/libcupti.hpp"
 #include "interpose/sources/python/python_stack.hpp"
 #include "interpose/sources/torch/captured_operators.hpp"
+#include "interpose/sources/torch/running_operator.hpp"
 #include "interpose/stacks/native_stack.hpp"
 
 namespace kerntap::interpose::cupti {
@@ -40,7 +41,7 @@ Id id_of(CUptiResult (*get)(Handle, Id*), Handle handle) {
 
 graph_nodes::Origin current_origin(ThreadState& thread) {
   const wire::Content& content = session::settings().content;
-  graph_nodes::Origin origin{{}, {}, torch::captured_operator_name()};
+  graph_nodes::Origin origin{{}, {}, torch::captured_operator_name(), torch::running_module()};
   if (content.native_stacks()) origin.native_stack = stacks::keep_native_stack(thread);
   if (content.python_stacks()) origin.python_stack = torch::captured_forward_stack();
   if (content.python_stacks() && !origin.python_stack) origin.python_stack = python::keep_stack();

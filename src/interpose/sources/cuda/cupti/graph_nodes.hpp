@@ -11,6 +11,7 @@ struct Origin {
   Kept native_stack;
   Kept python_stack;
   Kept operator_name;
+  Kept module_description;
 };
 
 // How many GPU records a node gives each time its graph runs.

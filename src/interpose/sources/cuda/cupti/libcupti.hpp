@@ -12,6 +12,7 @@ namespace kerntap::interpose::cupti {
   X(cuptiGetVersion, true)                    \
   X(cuptiGetResultString, true)               \
   X(cuptiGetTimestamp, true)                  \
+  X(cuptiGetDeviceId, false)                  \
   X(cuptiGetGraphId, false)                   \
   X(cuptiGetGraphNodeId, false)               \
   X(cuptiGetGraphExecId, false)               \

@@ -59,6 +59,7 @@ Caller* entry_for(const Dl_info& module, const void* return_address) {
   Caller* caller = reuse_entry(name_hash_of(module));
   if (caller == nullptr) caller = add_entry(name_hash_of(module));
   if (caller == nullptr) return nullptr;
+  caller->is_pytorch_allocator = file_name(module.dli_fname).starts_with("libc10_cuda");
   // Generated code is in no module, so its page stands for one.
   constexpr std::uintptr_t kPage = 4096;
   const bool is_generated = module.dli_fbase == nullptr;

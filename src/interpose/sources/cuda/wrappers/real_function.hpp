@@ -16,6 +16,7 @@ struct Caller {
   std::atomic<std::uintptr_t> begin;
   std::atomic<std::uintptr_t> size;      // 0 once the module is unloaded
   std::atomic<std::uint64_t> name_hash;  // 0 while the entry is free for another module
+  std::atomic<bool> is_pytorch_allocator;
   Caller* older;
   std::array<std::atomic<void*>, kMaxWrappers> functions;
 };

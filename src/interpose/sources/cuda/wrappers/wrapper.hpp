@@ -26,6 +26,10 @@ template <class Params, class... Values>
     enter(*thread, spec, details_of(Params{values...}));
   }
   thread->call.wrapped = true;
+  if (spec.kind == CallKind::Allocate) {
+    const Caller* caller = caller_at(reinterpret_cast<std::uintptr_t>(return_address));
+    thread->call.is_from_pytorch_allocator = caller != nullptr && caller->is_pytorch_allocator;
+  }
   const int result = real(values...);
   leave(*thread, spec, result);
   return result;
@@ -34,7 +38,8 @@ template <class Params, class... Values>
 template <const CallSpec& Spec, class Params, class... Values>
 [[gnu::always_inline]] inline int call_wrapped(std::size_t wrapper, const char* symbol,
                                                const void* return_address, const Values&... values) {
-  void* real = !is_always_watched(Spec.kind) && is_idle() ? known_function(wrapper, return_address) : nullptr;
+  constexpr bool kMattersWhenIdle = is_always_watched(Spec.kind) || Spec.kind == CallKind::Allocate;
+  void* real = !kMattersWhenIdle && is_idle() ? known_function(wrapper, return_address) : nullptr;
   if (real != nullptr) [[likely]]
     return reinterpret_cast<int (*)(Values...)>(real)(values...);
   return call_recorded<Params>(Spec, wrapper, symbol, return_address, values...);

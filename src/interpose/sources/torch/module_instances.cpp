@@ -1,0 +1,231 @@
+#include "interpose/sources/torch/module_instances.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+
+#include "interpose/host/spare_memory.hpp"
+#include "interpose/sources/python/frames.hpp"
+#include "interpose/sources/python/walk.hpp"
+#include "interpose/writer/arguments.hpp"
+
+namespace kerntap::interpose::torch {
+namespace {
+
+using python::api;
+using python::Object;
+using python::Ref;
+
+constexpr std::string_view kCallPrefix = "nn.Module: ";
+constexpr std::size_t kLongestClassName = 256;
+constexpr std::size_t kLongestPath = 1024;
+constexpr int kDeepestTree = 64;
+constexpr int kTypeName = 24;  // PyTypeObject::tp_name
+constexpr int kReferent = 16;  // PyWeakReference::wr_object
+
+struct ClassCount {
+  std::uint64_t name_hash;
+  std::int64_t instances;
+};
+
+struct Table {
+  Object* module_class;
+  Object* children_key;
+  std::array<ModuleInstance*, 16384> chains;
+  std::size_t count;
+  std::size_t count_after_sweep;
+  std::uint64_t last_serial;
+  std::uint64_t last_walk;
+  std::array<ClassCount, 4096> classes;
+};
+constinit Table table{};
+
+ModuleInstance*& chain_of(const Object* object) {
+  return table.chains[mix(0, reinterpret_cast<std::uintptr_t>(object)) % table.chains.size()];
+}
+
+// Another module may have been made where a dead one was.
+bool is_alive(const ModuleInstance& instance) {
+  return field<const Object*>(instance.weak_reference.get(), kReferent) == instance.object;
+}
+
+void sweep(ModuleInstance*& chain) {
+  for (ModuleInstance** link = &chain; *link != nullptr;) {
+    if (is_alive(**link) || (*link)->open_calls != 0) {
+      link = &(*link)->next_in_chain;
+    } else {
+      delete std::exchange(*link, (*link)->next_in_chain);
+      --table.count;
+    }
+  }
+}
+
+ModuleInstance* find(const Object* object) {
+  ModuleInstance* instance = chain_of(object);
+  while (instance != nullptr && !(instance->object == object && is_alive(*instance)))
+    instance = instance->next_in_chain;
+  return instance;
+}
+
+ModuleInstance* find_or_add(Object* object) {
+  if (ModuleInstance* known = find(object)) return known;
+  Ref weak_reference(api.PyWeakref_NewRef(object, nullptr));
+  auto* instance = weak_reference ? new ModuleInstance : nullptr;
+  if (instance == nullptr) return nullptr;
+  sweep(chain_of(object));
+  if (table.count > 2 * table.count_after_sweep + table.chains.size() / 16) {
+    for (ModuleInstance*& chain : table.chains) sweep(chain);
+    table.count_after_sweep = table.count;
+  }
+  instance->object = object;
+  instance->weak_reference = std::move(weak_reference);
+  instance->serial = ++table.last_serial;
+  instance->next_in_chain = std::exchange(chain_of(object), instance);
+  ++table.count;
+  return instance;
+}
+
+bool is_module(const Object* object) {
+  return object != nullptr && api.PyType_IsSubtype(python::type_of(object), table.module_class) != 0;
+}
+
+std::string_view class_name(const ModuleInstance& instance) {
+  return std::string_view(field(python::type_of(instance.object), kTypeName)).substr(0, kLongestClassName);
+}
+
+// In a full table, classes share a count, and their numbers are still distinct.
+std::int64_t next_number(std::string_view name) {
+  const std::uint64_t hash = hash_text(name) | 1;
+  std::size_t slot = hash / 2 % table.classes.size();
+  for (int tried = 0; tried < 64 && table.classes[slot].name_hash != hash; ++tried) {
+    if (table.classes[slot].name_hash == 0) {
+      table.classes[slot].name_hash = hash;
+    } else {
+      slot = (slot + 1) % table.classes.size();
+    }
+  }
+  return table.classes[slot].instances++;
+}
+
+// "nn.Module: Linear_3". An instance gets its number when this is first needed.
+class CallName {
+ public:
+  explicit CallName(ModuleInstance& instance) {
+    const std::string_view name = class_name(instance);
+    if (instance.number < 0) instance.number = next_number(name);
+    char* end = std::ranges::copy(name, std::ranges::copy(kCallPrefix, bytes_.data()).out).out;
+    *end++ = '_';
+    size_ = std::to_chars(end, bytes_.data() + bytes_.size(), instance.number).ptr - bytes_.data();
+  }
+
+  [[nodiscard]] std::string_view text() const { return {bytes_.data(), size_}; }
+
+ private:
+  std::array<char, kLongestClassName + 32> bytes_;
+  std::size_t size_;
+};
+
+// Names a tree in the order of `named_modules()`.
+class TreeWalk {
+ public:
+  explicit TreeWalk(ModuleInstance& root) : root_serial_(root.serial), root_name_(root) {}
+
+  // A module keeps the name that it has from another tree, unless the whole of that tree, `adopted`, lies
+  // inside this one. So DistributedDataParallel renames its model, and a slice of a Sequential does not.
+  // NOLINTNEXTLINE(misc-no-recursion): no deeper than kDeepestTree
+  void visit(Object* object, std::size_t path_size, std::uint64_t adopted, int depth) {
+    const Ref held = Ref::borrow(object);
+    ModuleInstance* instance = find_or_add(object);
+    if (instance == nullptr || std::exchange(instance->last_walk, walk_) == walk_) return;
+    if (instance->root_serial == instance->serial) adopted = instance->serial;
+    if (instance->open_calls == 0 && (instance->root_serial == 0 || instance->root_serial == adopted))
+      describe(*instance, {buffers_->path.data(), path_size});
+
+    const Ref children(api.PyObject_GenericGetAttr(object, table.children_key));
+    if (!children || api.PyType_IsSubtype(python::type_of(children.get()), api.PyDict_Type) == 0) return;
+    Object* key = nullptr;
+    Object* child = nullptr;
+    for (ssize_t position = 0; api.PyDict_Next(children.get(), &position, &key, &child) != 0;) {
+      if (!is_module(child)) continue;
+      const std::string_view name = Ref::borrow(key).text();
+      const std::size_t start = depth == 0 ? 0 : path_size + 1;
+      if (depth == kDeepestTree || start + name.size() > kLongestPath) {
+        notes::add("a module's path has over 64 parts or 1,024 bytes; it is named as a model of its own");
+        continue;
+      }
+      buffers_->path[path_size] = '.';
+      visit(child, start + name.copy(&buffers_->path[start], name.size()), adopted, depth + 1);
+    }
+  }
+
+  explicit operator bool() const { return static_cast<bool>(buffers_); }
+
+ private:
+  using Description = Arguments<kLongestPath + 3 * kLongestClassName>;
+  struct Buffers {
+    std::array<char, kLongestPath + 1> path;
+    Description description;
+  };
+
+  void describe(ModuleInstance& instance, std::string_view path) {
+    Description& description = *new (&buffers_->description) Description;
+    description.add(wire::argument::kModuleRoot, root_name_.text().substr(kCallPrefix.size()))
+        .add(wire::argument::kModulePath, path)
+        .add(wire::argument::kModuleClass, class_name(instance));
+    instance.description = Kept::of(wire::Definition::Arguments, description.bytes());
+    instance.root_serial = root_serial_;
+  }
+
+  std::uint64_t walk_ = ++table.last_walk;
+  std::uint64_t root_serial_;
+  CallName root_name_;
+  Borrowed<Buffers> buffers_;
+};
+
+// A model that makes a module in each of its calls is walked ever more rarely.
+void name_tree_if_root(Object* object) {
+  ModuleInstance* root = find_or_add(object);
+  if (root == nullptr || (root->root_serial != 0 && root->root_serial != root->serial) ||
+      !std::has_single_bit(++root->searches))
+    return;
+  if (TreeWalk walk(*root); walk) walk.visit(object, 0, 0, 0);
+}
+
+// The root is the outermost module on the stack that holds this one. It may never be called itself, as when
+// its `generate` or `training_step` calls its parts.
+void name_from_stack(Object* called, const ModuleInstance& instance) {
+  const Borrowed<std::array<Object*, wire::kMaxStackDepth>> storage;
+  const python::Frame top = python::Frame::top();
+  if (!storage || top.first_argument() != called) return;
+  std::size_t count = 0;
+  python::for_each_shown_frame(top, [&](python::Frame frame) {
+    Object* self = frame.first_argument();
+    if (self != called && is_module(self) && (count == 0 || (*storage)[count - 1] != self))
+      (*storage)[count++] = self;
+  });
+  while (count > 0 && instance.root_serial == 0) name_tree_if_root((*storage)[--count]);
+}
+
+[[gnu::cold, gnu::noinline]] ModuleInstance* meet(Object* called) {
+  const python::SavedErrorState saved_errors;
+  ModuleInstance* instance = find_or_add(called);
+  if (instance == nullptr) return nullptr;
+  if (instance->root_serial == 0) name_from_stack(called, *instance);
+  if (instance->root_serial == 0) name_tree_if_root(called);
+  if (instance->open_calls == 0) instance->name = Kept::text(CallName(*instance).text());
+  return instance;
+}
+
+}  // namespace
+
+void know_modules_by(Object* module_class) {
+  table.module_class = module_class;
+  table.children_key = api.PyUnicode_FromString("_modules");
+}
+
+ModuleInstance* instance_of(Object* called) {
+  ModuleInstance* instance = find(called);
+  return instance != nullptr && instance->name ? instance : meet(called);
+}
+
+}  // namespace kerntap::interpose::torch
