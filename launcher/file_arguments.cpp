@@ -71,8 +71,9 @@ void CommandLine::reject(std::string_view why) const {
   throw Error(fmt::format("{}; see `kerntap {} --help`", why, command_));
 }
 
-NamePatterns::NamePatterns(const CommandLine& line, const std::string& flag) {
-  for (const std::string& text : line.all(flag)) {
+NamePatterns::NamePatterns(const CommandLine& line, const std::string& flag,
+                           const std::vector<std::string>& texts) {
+  for (const std::string& text : texts) {
     auto pattern = std::make_unique<regex_t>();
     if (::regcomp(pattern.get(), text.c_str(), REG_EXTENDED | REG_NOSUB) != 0)
       line.reject(fmt::format("--{} needs a regular expression, not '{}'", flag, text));

@@ -45,7 +45,8 @@ class CommandLine {
 // The regular expressions given for one flag.
 class NamePatterns {
  public:
-  NamePatterns(const CommandLine& line, const std::string& flag);
+  NamePatterns(const CommandLine& line, const std::string& flag) : NamePatterns(line, flag, line.all(flag)) {}
+  NamePatterns(const CommandLine& line, const std::string& flag, const std::vector<std::string>& texts);
 
   [[nodiscard]] bool empty() const { return patterns_.empty(); }
   [[nodiscard]] bool match(const std::string& name) const;

@@ -46,12 +46,14 @@ std::optional<std::string> Copies::same_events(const analysis::TraceSummary& tra
     if (process.host.empty() || process.host.first_ns < kClockTimeNs - trace.info.base_ns) return {};
     for (auto [at, end] = by_host_hash_.equal_range(process.host.hash); at != end; ++at) {
       const Seen& seen = at->second;
+      if (seen.cycle && trace.info.cycle && seen.cycle != trace.info.cycle) continue;
       if (is_merged || seen.is_merged || (seen.gpu_hash == process.gpu.hash && seen.rank == process.rank))
         return seen.path;
     }
   }
   for (const auto& process : trace.processes)
-    by_host_hash_.emplace(process.host.hash, Seen{trace.path, process.gpu.hash, process.rank, is_merged});
+    by_host_hash_.emplace(process.host.hash,
+                          Seen{trace.path, process.gpu.hash, process.rank, trace.info.cycle, is_merged});
   return {};
 }
 

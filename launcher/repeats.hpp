@@ -26,6 +26,7 @@ class Copies {
     std::string path;
     std::uint64_t gpu_hash = 0;
     std::optional<int> rank;
+    std::optional<int> cycle;
     bool is_merged = false;
   };
 

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <charconv>
+
 #include "reading.hpp"
 #include "support/error.hpp"
 #include "support/files.hpp"
@@ -15,6 +17,7 @@ using analysis::Summary;
 constexpr std::string_view kUsage = R"(Examples:
   kerntap report out/                       where the time went, and what to fix
   kerntap report out/ --html report.html    the same with a flame graph, as one page
+  kerntap report out/ --what-if 'gemm=0.5'  the step's time if those kernels took half as long
   kerntap report model.pt.trace.json.gz     a trace of torch.profiler's
 
 Usage: kerntap report PATH... [OPTIONS]
@@ -58,6 +61,25 @@ Summary choose_run(Reading& reading, const CommandLine& line) {
   return all;
 }
 
+std::vector<analysis::WhatIf> what_ifs(const CommandLine& line) {
+  constexpr double kLargestFactor = 1e6;
+  std::vector<analysis::WhatIf> all;
+  for (const std::string& text : line.all("what-if")) {
+    const std::size_t equals = text.rfind('=');
+    const char* end = text.data() + text.size();
+    double factor = -1;
+    if (equals == 0 || equals == std::string::npos ||
+        std::from_chars(text.data() + equals + 1, end, factor).ptr != end ||
+        !(factor >= 0 && factor <= kLargestFactor))
+      line.reject(fmt::format(
+          "--what-if needs REGEX=FACTOR with a factor from 0 to a million, such as 'gemm=0.5', not '{}'",
+          text));
+    const NamePatterns pattern(line, "what-if", {text.substr(0, equals)});
+    all.push_back({text, [pattern](const std::string& name) { return pattern.match(name); }, factor});
+  }
+  return all;
+}
+
 }  // namespace
 
 int report_command(const Arguments& arguments) {
@@ -66,6 +88,8 @@ int report_command(const Arguments& arguments) {
                           {"folded", nullptr, "Print folded stacks, in nanoseconds, for flame graph tools"},
                           {"html", "FILE", "Write a page that works offline"},
                           {"by-shape", nullptr, "Also list operators by the shapes of their inputs"},
+                          {"what-if", "REGEX=FACTOR",
+                           "Predict the time if what matches took FACTOR times as long; may be repeated"},
                           kStepFlag,
                           kSkipStepsFlag,
                           kCommunicationFlag,
@@ -87,6 +111,8 @@ int report_command(const Arguments& arguments) {
 
   const analysis::Request request{.shapes = line.has("by-shape"),
                                   .flame = page || line.has("folded"),
+                                  .path = !line.has("folded"),
+                                  .what_if = what_ifs(line),
                                   .interpretation = interpretation_from(line)};
   Reading reading = read_runs(line.operands(), request);
   const Summary summary = choose_run(reading, line);
@@ -94,6 +120,11 @@ int report_command(const Arguments& arguments) {
   std::ranges::move(summary.warnings(), std::back_inserter(warnings));
   if (request.shapes && summary.totals.by_shape.empty())
     warnings.emplace_back("no shapes were recorded: record with --shapes");
+  for (const analysis::WhatIf& what_if : request.what_if) {
+    if (!summary.explanation.matched.contains(what_if.text))
+      warnings.push_back(
+          fmt::format("--what-if {} matches no kernel, operator, range, function or line", what_if.text));
+  }
   print_warnings(warnings);
 
   if (page) save_file(*page, html_report(summary, warnings));

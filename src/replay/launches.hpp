@@ -2,8 +2,8 @@
 // calls.
 #pragma once
 
-#include "replay/spill_table.hpp"
 #include "replay/stack_table.hpp"
+#include "support/spill_table.hpp"
 
 namespace kerntap::replay {
 

@@ -28,7 +28,8 @@ TABLES = {
     "CUPTI_ACTIVITY_KIND_MEMSET": f"{GPU} value bytes memKind",
     "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION": f"{GPU} +deprecatedSyncType syncType eventId",
     "+CUPTI_ACTIVITY_KIND_GRAPH_TRACE": f"{GPU} graphId graphExecId",
-    "CUPTI_ACTIVITY_KIND_RUNTIME": "start end eventClass globalTid correlationId nameId returnValue callchainId",
+    "CUPTI_ACTIVITY_KIND_RUNTIME": "start end eventClass globalTid correlationId nameId returnValue "
+    "callchainId",
     "NVTX_EVENTS": "start end eventType text globalTid endGlobalTid textId domainId +binaryData",
     "CUDA_CALLCHAINS": "id symbol module unresolved stackDepth",
     "SAMPLING_CALLCHAINS": "id symbol module unresolved stackDepth",
@@ -54,6 +55,7 @@ class Export:
         meta = "EXPORT_META_DATA" if schema == OLD else "META_DATA_EXPORT"
         self.add(meta, name="EXPORT_SCHEMA_VERSION", value=schema)
         self.add("TARGET_INFO_SESSION_START_TIME", utcEpochNs=SESSION_START)
+        self.add("StringIds", id=1 << 30, value="[Unknown]")  # no real export is without strings
 
     def add(self, table, **row):
         self.rows[table].append(row)

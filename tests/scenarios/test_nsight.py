@@ -339,7 +339,9 @@ def test_a_folder_of_nsights_files(tmp_path):
     assert done.returncode == 0
     assert re.findall(r"skipped \S+/(\S+):", done.stderr) == ["alone.nsys-rep", "experiments.sqlite"]
     assert sorted(path.name.split(".")[0] for path in (tmp_path / "out").rglob("*.gz")) == ["other", "run"]
-    assert report("--merge-runs", tmp_path / "in")["kernels"][0]["count"] == 4
+    result = report(tmp_path / "in")
+    assert result["kernels"][0]["count"] == 2
+    assert any("taken for a copy" in warning for warning in result["warnings"])
 
 
 def test_convert_names_a_bad_file_in_a_folder_and_does_the_rest(tmp_path):

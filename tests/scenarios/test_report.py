@@ -320,7 +320,9 @@ def test_ranks_that_take_turns_at_being_late_are_no_stragglers(out):
     assert [delay["wait_us"] for delay in result["ranks"]["delays"]] == [3000] * 3
 
 
-REAL = sorted(path.name for path in REAL_TRACES.glob("*-*") if path.suffix != ".json")
+HTA_EXPECTED = REAL_TRACES / "hta-expected.json"
+HTA = json.loads(HTA_EXPECTED.read_text())["traces"] if HTA_EXPECTED.exists() else {}
+REAL = sorted(name.rstrip("/") for name in HTA)
 # HTA counts syncs, or a host operator, as GPU work in these.
 HTA_DIFFERS = ("alexnet", "event-sync", "compile-triton")
 
@@ -328,8 +330,7 @@ HTA_DIFFERS = ("alexnet", "event-sync", "compile-triton")
 @needs_real_traces
 @pytest.mark.parametrize("name", [name for name in REAL if not name.startswith(HTA_DIFFERS)] or ["none"])
 def test_real_traces_agree_with_hta(name, tmp_path):
-    modes = json.loads((REAL_TRACES / "hta-expected.json").read_text())["traces"]
-    modes = modes.get(name) or modes[name + "/"]
+    modes = HTA.get(name) or HTA[name + "/"]
     hta = modes.get("no_rounding", modes["all_steps"])
     # On an epoch time, each of HTA's doubles is up to 0.125 us off.
     near = {"abs": 40 if name.startswith("ns-epoch") else 1}

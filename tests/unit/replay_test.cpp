@@ -5,9 +5,9 @@
 
 #include "interpose/writer/arguments.hpp"
 #include "replay/definitions.hpp"
-#include "replay/spill_table.hpp"
 #include "replay/tick_converter.hpp"
 #include "support/error.hpp"
+#include "support/spill_table.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/scratch.hpp"
 #include "trace/rows.hpp"
@@ -101,8 +101,8 @@ TEST_CASE("spans in one lane never overlap, whatever their order") {
 
 TEST_CASE("a spill table keeps what no longer fits in memory") {
   const Scratch scratch;
-  replay::SpillTable<std::uint64_t> table(scratch.path(""));
-  replay::SpillTexts texts(scratch.path(""));
+  SpillTable<std::uint64_t> table(scratch.path(""));
+  SpillTexts texts(scratch.path(""));
   constexpr std::uint64_t kFarApart = 1'000'003;
   for (int pass = 0; pass < 2; ++pass) {
     for (std::uint64_t index = 0; index < 600; ++index) table.edit(index * kFarApart) += index;

@@ -125,8 +125,25 @@ JsonObject finding_json(const Finding& finding) {
       .text_or_null("source", finding.source)
       .text_or_null("function", finding.function)
       .time("cost_us", finding.cost_ns)
+      .raw("saving_us", finding.saving_ns ? microseconds(*finding.saving_ns) : "null")
+      .add("rank", finding.rank)
       .add("count", finding.count)
       .add("remedy", finding.remedy());
+}
+
+JsonObject path_json(const Path& path) {
+  return JsonObject()
+      .time("total_us", path.total_ns)
+      .add("steps", path.steps)
+      .list("parts", path.ranked_parts(), [](const auto& entry) {
+        const auto& [part, ns] = entry;
+        return JsonObject()
+            .add("cause", cause_key(part.cause))
+            .add("name", part.name)
+            .text_or_null("source", part.source)
+            .text_or_null("function", part.function)
+            .time("us", ns);
+      });
 }
 
 void add_totals(JsonObject& report, const Totals& totals) {
@@ -169,7 +186,11 @@ std::string json_report(const Summary& summary, const std::vector<std::string>& 
       .list("traces", summary.traces, trace_json)
       .raw("step_time", step_times_json(summary.all_steps()))
       .add("ranks", ranks_json(summary))
-      .list("findings", summary.all_findings(), finding_json);
+      .list("findings", summary.all_findings(), finding_json)
+      .add("path", path_json(summary.path()));
+  if (const auto prediction = summary.prediction())
+    report.add("what_if",
+               JsonObject().time("before_us", prediction->before_ns).time("after_us", prediction->after_ns));
   add_totals(report, summary.totals);
   return report.text();
 }

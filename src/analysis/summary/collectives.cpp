@@ -6,6 +6,12 @@
 
 namespace kerntap::analysis {
 
+void Collectives::Instance::merge(const Instance& other) {
+  const std::tuple sums(total_ns + other.total_ns, paths + other.paths, on_paths_ns + other.on_paths_ns);
+  if (other.least_ns < least_ns) *this = other;
+  std::tie(total_ns, paths, on_paths_ns) = sums;
+}
+
 void Collectives::merge(const Collectives& other) {
   for (const auto& [key, theirs] : other.sequences_) {
     const auto [place, added] = sequences_.try_emplace(key, theirs);
@@ -15,11 +21,7 @@ void Collectives::merge(const Collectives& other) {
                     std::exchange(ours.latest_rank, theirs.latest_rank) != theirs.latest_rank;
     if (!ours.aligned) continue;
     ours.ranks += theirs.ranks;
-    for (std::size_t i = 0; i < ours.instances.size(); ++i) {
-      const std::int64_t total = ours.instances[i].total_ns + theirs.instances[i].total_ns;
-      if (theirs.instances[i].least_ns < ours.instances[i].least_ns) ours.instances[i] = theirs.instances[i];
-      ours.instances[i].total_ns = total;
-    }
+    for (std::size_t i = 0; i < ours.instances.size(); ++i) ours.instances[i].merge(theirs.instances[i]);
   }
 }
 
@@ -29,6 +31,21 @@ std::uint64_t Collectives::matched() const {
     if (sequence.aligned && sequence.ranks > 1) count += sequence.instances.size();
   }
   return count;
+}
+
+void Collectives::pass_waits_on(Path& path) const {
+  for (const auto& [key, sequence] : sequences_) {
+    if (!sequence.aligned || sequence.ranks == 1) continue;
+    for (const Instance& instance : sequence.instances) {
+      if (!instance.course || instance.paths == 0) continue;
+      // The last rank itself waits for nobody.
+      const std::int64_t waiters = std::min(instance.paths, sequence.ranks - 1);
+      const std::int64_t wait = (instance.on_paths_ns - instance.paths * instance.least_ns) / waiters;
+      const Part collective{Cause::Communication, key.name, instance.source, instance.function};
+      for (const auto& [part, ns] : instance.course->between(instance.arrival_ns - wait, instance.arrival_ns))
+        path.move(collective, part, ns * waiters);
+    }
+  }
 }
 
 std::vector<Delay> Collectives::delays() const {
@@ -43,6 +60,10 @@ std::vector<Delay> Collectives::delays() const {
       ++delay.times_last;
       delay.wait_ns += wait;
       by_place[{instance.last_rank, key.name, instance.source, instance.function}] += wait;
+      if (!instance.course) continue;
+      const std::int64_t each = wait / (sequence.ranks - 1);
+      for (const auto& [part, ns] : instance.course->between(instance.arrival_ns - each, instance.arrival_ns))
+        delay.meanwhile[part] += ns;
     }
   }
   for (const auto* entry : ranked(by_place, std::identity{})) {
@@ -54,6 +75,21 @@ std::vector<Delay> Collectives::delays() const {
   for (const auto* entry : ranked(by_rank, &Delay::wait_ns)) delays.push_back(entry->second);
   return delays;
 }
+
+namespace {
+
+std::string in_words(const std::map<Part, std::int64_t>& meanwhile) {
+  const Path path{.parts = meanwhile};
+  const auto parts = path.ranked_parts();
+  if (parts.empty()) return {};
+  std::int64_t whole = 0;
+  for (const auto& [part, ns] : parts) whole += ns;
+  const auto& [part, ns] = parts.front();
+  return fmt::format("Meanwhile it spends {}% of its time in {}", whole == 0 ? 0 : 100 * ns / whole,
+                     part.in_words());
+}
+
+}  // namespace
 
 // Some rank is always last. A straggler costs a twentieth of the job, and twice what any other rank does.
 std::optional<Finding> find_straggler(const std::vector<Delay>& delays, std::int64_t total_wall_ns) {
@@ -68,22 +104,24 @@ std::optional<Finding> find_straggler(const std::vector<Delay>& delays, std::int
       .subject = fmt::format("The straggler is rank {}: it comes last to {}, above all to {}", worst.rank,
                              counted(worst.times_last, "collective"), short_name(worst.collective)),
       .count = worst.times_last,
-      .cost_ns = worst.wait_ns};
+      .cost_ns = worst.wait_ns,
+      .rank = worst.rank,
+      .detail = in_words(worst.meanwhile)};
 }
 
 void CollectivesVisitor::enter(const HostVisit& visit) {
   const HostSpan& span = visit.span;
   if (timeline_.meaning(span.name).host_collective && span.timed)
-    add(span.name, 0, visit.step, visit.site, span.duration);
+    add(span.name, 0, visit.step, visit.site, span.start, span.duration);
 }
 
 void CollectivesVisitor::gpu(const GpuWork& work) {
   if (timeline_.meaning(work.name).communication && work.timed) {
-    add(work.name, work.group, work.launch.step, work.launch.site, work.duration);
+    add(work.name, work.group, work.launch.step, work.launch.site, work.start, work.duration);
   }
 }
 
-void CollectivesVisitor::add(TextId name, TextId group, std::int32_t step, SiteId site,
+void CollectivesVisitor::add(TextId name, TextId group, std::int32_t step, SiteId site, std::int64_t start,
                              std::int64_t duration) {
   const trace::TraceInfo& info = timeline_.info();
   const std::optional<int> rank = timeline_.rank();
@@ -93,7 +131,22 @@ void CollectivesVisitor::add(TextId name, TextId group, std::int32_t step, SiteI
                                timeline_.text(group), timeline_.text(name)}];
   sequence.latest_rank = *rank;
   sequence.instances.push_back({*rank, duration, duration, timeline_.text(timeline_.site(site).source),
-                                timeline_.text(timeline_.site(site).function)});
+                                timeline_.text(timeline_.site(site).function), start, step});
+}
+
+Collectives CollectivesVisitor::finish(const ProcessPath* path) {
+  if (path == nullptr) return std::move(collectives_);
+  for (auto& [key, sequence] : collectives_.sequences_) {
+    for (Collectives::Instance& instance : sequence.instances) {
+      const std::int32_t stage = timeline_.steps().empty() ? 0 : instance.step;
+      if (stage != kNoStep && stage < std::ssize(path->courses)) instance.course = path->courses[stage];
+      const auto on_path = path->collectives.find(instance.arrival_ns);
+      if (on_path == path->collectives.end()) continue;
+      instance.paths = 1;
+      instance.on_paths_ns = on_path->second;
+    }
+  }
+  return std::move(collectives_);
 }
 
 }  // namespace kerntap::analysis

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/path/process_path.hpp"
 #include "analysis/summary/findings.hpp"
 #include "analysis/walk/timeline.hpp"
 
@@ -22,6 +23,7 @@ struct Delay {
   std::string collective{};
   std::string source{};
   std::string function{};
+  std::map<Part, std::int64_t> meanwhile{};  // its own path while they waited
 };
 
 // Its size depends on the number of collectives, not of ranks.
@@ -31,6 +33,8 @@ class Collectives {
   // The largest first.
   [[nodiscard]] std::vector<Delay> delays() const;
   [[nodiscard]] std::uint64_t matched() const;
+  // Gives the time in which ranks waited for the last one to what that rank was doing.
+  void pass_waits_on(Path& path) const;
 
  private:
   friend class CollectivesVisitor;
@@ -49,6 +53,14 @@ class Collectives {
     std::int64_t total_ns = 0;
     std::string source;
     std::string function;
+    std::int64_t arrival_ns = 0;  // the last rank's, on its own clock
+    std::int32_t step = kNoStep;  // likewise
+    std::shared_ptr<const Course> course{};
+    // Over the ranks whose path leads through it:
+    std::int64_t paths = 0;
+    std::int64_t on_paths_ns = 0;
+
+    void merge(const Instance& other);
   };
 
   // One step's collectives of one name and group, which every rank runs in the same order.
@@ -71,10 +83,13 @@ class CollectivesVisitor final : public Visitor {
 
   void enter(const HostVisit& visit) override;
   void gpu(const GpuWork& work) override;
-  Collectives finish() { return std::move(collectives_); }
+  [[nodiscard]] bool empty() const { return collectives_.sequences_.empty(); }
+  // `path` may be null.
+  Collectives finish(const ProcessPath* path);
 
  private:
-  void add(TextId name, TextId group, std::int32_t step, SiteId site, std::int64_t duration);
+  void add(TextId name, TextId group, std::int32_t step, SiteId site, std::int64_t start,
+           std::int64_t duration);
 
   const Timeline& timeline_;
   Collectives collectives_;

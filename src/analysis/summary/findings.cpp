@@ -25,7 +25,7 @@ struct Wording {
 };
 
 // In the order of Fault.
-constexpr std::array<Wording, 9> kWordings = {{
+constexpr std::array<Wording, 13> kWordings = {{
     {"sync_in_loop", "{subject} is called {count} times in a loop, and blocks the host for {cost}",
      "Keep results on the GPU and wait once, after the loop. In PyTorch, look for .item(), .cpu() and "
      "conditions on tensors."},
@@ -39,7 +39,7 @@ constexpr std::array<Wording, 9> kWordings = {{
     {"exposed_communication",
      "Communication runs for {cost} with no compute beside it, most of all {subject}",
      "Start collectives earlier and asynchronously, tune the bucket size, or send less."},
-    {"data_wait", "The program waits {cost} for its DataLoader with the GPU idle",
+    {"data_wait", "The program waits {cost} for its DataLoader",
      "Raise num_workers and prefetch_factor, or make each sample cheaper to load."},
     {"gc_pause", "Python's garbage collector stops the program for {cost}",
      "Call gc.freeze() after set-up, raise gc.set_threshold(), or collect at the same step on every rank."},
@@ -47,8 +47,19 @@ constexpr std::array<Wording, 9> kWordings = {{
      "Run with TORCH_LOGS=recompiles to see which guard fails. Mark changing sizes with "
      "torch._dynamo.mark_dynamic."},
     {"straggler", "{subject}; the other ranks wait {cost} for it in all",
-     "Compare its trace with another rank's (kerntap diff). Look for uneven input, extra work on that rank, "
-     "or a slow host or GPU."},
+     "Speed up or share out what that rank does. Look for uneven input, work that only one rank has, or a "
+     "slow host or GPU."},
+    {"host_stall", "{subject} for {cost}, outside any operator or CUDA call",
+     "Move this work out of the loop, to another thread or process, or do it less often."},
+    {"host_bound", "The GPU waits for the host, which spends {cost} in {subject}",
+     "Give the host less to do for each kernel: use a CUDA graph, torch.compile or a larger batch."},
+    {"late_start", "{subject} starts long after its launch, and the program waits {cost} for that",
+     "The trace does not hold what it waited for: look for work that was queued before recording began, an "
+     "event from "
+     "another process, or a program that shares the GPU."},
+    {"hang", "{subject}",
+     "Look at that line first. Ranks must call the same collectives, in the same order and with the same "
+     "sizes."},
 }};
 
 const Wording& wording(Fault fault) { return kWordings[static_cast<std::size_t>(fault)]; }
@@ -56,7 +67,7 @@ const Wording& wording(Fault fault) { return kWordings[static_cast<std::size_t>(
 // Such a fault is spread over many lines. It makes one finding, at the line that costs most.
 bool is_spread(Fault fault) {
   return fault == Fault::LaunchBound || fault == Fault::ExposedCommunication || fault == Fault::DataWait ||
-         fault == Fault::GcPause;
+         fault == Fault::GcPause || fault == Fault::HostBound;
 }
 
 bool matters(const Finding& finding, std::int64_t gpu_span_ns, std::int64_t wall_ns) {
@@ -86,22 +97,31 @@ std::string Finding::message() const {
   return fmt::format(fmt::runtime(wording(fault).message), fmt::arg("subject", subject),
                      fmt::arg("count", count), fmt::arg("times", counted(count, "time")),
                      fmt::arg("bytes", readable_size(static_cast<double>(bytes))),
-                     fmt::arg("cost", readable_time(static_cast<double>(cost_ns))));
+                     fmt::arg("cost", readable_time(static_cast<double>(cost_ns)))) +
+         (detail.empty() ? "" : ". " + detail);
 }
 
 void merge_findings(std::vector<Finding>& into, const std::vector<Finding>& more) {
   using Place = std::tuple<std::string, std::string, std::string>;
-  std::map<std::pair<Fault, Place>, Finding> joined;
+  std::map<std::tuple<Fault, bool, Place>, Finding> joined;
   for (const auto* list : {&std::as_const(into), &more}) {
     for (const Finding& finding : *list) {
       const Place place =
           is_spread(finding.fault) ? Place() : Place(finding.source, finding.function, finding.subject);
-      Finding& sum = joined[{finding.fault, place}];
+      const bool is_apart = finding.is_stepless && is_from_path(finding.fault);
+      const auto [entry, added] = joined.try_emplace({finding.fault, is_apart, place}, finding);
+      if (added) continue;
+      Finding& sum = entry->second;
       Finding part = finding;
       if (part.cost_ns >= sum.cost_ns) std::swap(part, sum);
       sum.count += part.count;
       sum.bytes += part.bytes;
       sum.cost_ns += part.cost_ns;
+      // Time saved in a process with no steps makes no step shorter.
+      if (sum.is_stepless && !part.is_stepless) sum.saving = {};
+      if (sum.is_stepless || !part.is_stepless) sum.saving.merge(part.saving);
+      sum.is_stepless &= part.is_stepless;
+      if (sum.rank != part.rank) sum.rank.reset();
     }
   }
   into.clear();
@@ -223,7 +243,8 @@ Finding FindingsVisitor::finding(const Key& key, const Evidence& evidence) const
           subject,
           evidence.count,
           evidence.bytes,
-          evidence.cost_ns};
+          evidence.cost_ns,
+          timeline_.rank()};
 }
 
 std::vector<Finding> FindingsVisitor::finish(const Usage& usage) {

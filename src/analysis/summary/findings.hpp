@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/path/savings.hpp"
 #include "analysis/summary/usage.hpp"
 #include "analysis/summary/waits.hpp"
 #include "analysis/walk/timeline.hpp"
@@ -23,7 +24,13 @@ enum class Fault : std::uint8_t {
   GcPause,
   Recompile,
   Straggler,
+  HostStall,
+  HostBound,
+  LateStart,
+  Hang,
 };
+
+constexpr bool is_from_path(Fault fault) { return fault >= Fault::HostStall && fault <= Fault::LateStart; }
 
 struct Finding {
   Fault fault = Fault::SyncInLoop;
@@ -33,6 +40,11 @@ struct Finding {
   std::uint64_t count = 0;
   std::int64_t bytes = 0;
   std::int64_t cost_ns = 0;
+  std::optional<int> rank{};  // if it is one rank's alone
+  std::string detail{};       // a further sentence
+  bool is_stepless = false;   // from a process with no steps
+  Saving saving{};
+  std::optional<std::int64_t> saving_ns{};  // over the whole job, once all traces are in
 
   [[nodiscard]] std::string_view kind() const;
   [[nodiscard]] std::string message() const;

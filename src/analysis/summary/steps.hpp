@@ -47,7 +47,7 @@ class StepsVisitor final : public Visitor {
 
   void enter(const HostVisit& visit) override;
   void gpu(const GpuWork& work) override;
-  [[nodiscard]] bool wants_repeats() const override { return true; }
+  [[nodiscard]] bool wants(Omission omission) const override { return omission == Omission::Repeated; }
   Steps finish(const std::vector<Wait>& hidden_waits);
 
  private:

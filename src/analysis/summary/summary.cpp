@@ -9,6 +9,11 @@
 namespace kerntap::analysis {
 namespace {
 
+// How finely a path is kept over time.
+constexpr std::int64_t kStretchesOfRank = 64;
+constexpr std::int64_t kStretchesToShow = 256;
+constexpr std::int64_t kStretchesOfWorker = 16384;
+
 // Adds the timeline's current process to the trace, and gives all that is not kept by trace.
 Summary summarize_process(Timeline& timeline, const Request& request, std::int64_t cycle,
                           TraceSummary& trace) {
@@ -20,23 +25,43 @@ Summary summarize_process(Timeline& timeline, const Request& request, std::int64
   CollectivesVisitor collectives(timeline);
   FlameVisitor flame(timeline);
   SamplesVisitor samples(timeline);
+  StandstillVisitor standstill(timeline);
+  Labels labels(timeline);
+  Slicer slicer(timeline, labels, !request.what_if.empty());
   std::vector<Visitor*> visitors = {&totals, &usage, &steps, &findings, &waits, &collectives};
   if (request.flame) visitors.push_back(&flame);
   if (request.samples) visitors.push_back(&samples);
-  timeline.walk(visitors);
+  if (request.path) visitors.push_back(&slicer);
+  if (may_have_hung(timeline.info())) visitors.push_back(&standstill);
+  timeline.walk(visitors, request.path ? &slicer : nullptr);
 
   const std::vector<DeviceUsage> devices = usage.finish();
   trace.devices.insert(trace.devices.end(), devices.begin(), devices.end());
   trace.steps.merge(steps.finish(waits.finish()));
   trace.processes.push_back(
       {timeline.rank(), timeline.wall_ns(), timeline.host_extent(), timeline.gpu_extent()});
-  return {{},
-          totals.finish(),
-          findings.finish(sum_of(devices)),
-          collectives.finish(),
-          flame.finish(),
-          samples.finish(cycle),
-          {}};
+  Summary summary;
+  summary.totals = totals.finish();
+  summary.findings = findings.finish(sum_of(devices));
+  summary.flame = flame.finish();
+  summary.samples = samples.finish(cycle);
+  summary.standstills = standstill.finish();
+  if (!request.path) {
+    summary.collectives = collectives.finish(nullptr);
+    return summary;
+  }
+
+  Dependencies graph = find_dependencies(timeline, slicer, labels);
+  const std::int64_t stretches = is_worker(timeline.info()) ? kStretchesOfWorker
+                                 : request.on_courses       ? kStretchesToShow
+                                 : collectives.empty()      ? 0
+                                                            : kStretchesOfRank;
+  const ProcessPath path = follow_path(timeline, graph, labels, stretches);
+  if (request.on_courses) request.on_courses(trace.info.pid, path.courses);
+  summary.explanation =
+      explain({timeline, labels, graph, path, !collectives.empty()}, request.what_if, summary.findings);
+  summary.collectives = collectives.finish(&path);
+  return summary;
 }
 
 }  // namespace
@@ -45,7 +70,10 @@ Summary summarize(const std::string& path, std::size_t index, const Request& req
                   const std::function<void(trace::Sink&)>& read) {
   Timeline timeline(request.interpretation, request.shapes);
   read(timeline);
+  return summarize(path, index, request, timeline);
+}
 
+Summary summarize(const std::string& path, std::size_t index, const Request& request, Timeline& timeline) {
   TraceSummary trace{.path = path,
                      .info = timeline.info(),
                      .peak_memory = timeline.peak_memory(),
@@ -76,6 +104,8 @@ void Summary::merge(Summary&& other) {
   collectives.merge(other.collectives);
   flame.merge(other.flame);
   samples.merge(other.samples);
+  explanation.merge(std::move(other.explanation));
+  standstills.merge(other.standstills);
   unreadable_files.merge(other.unreadable_files);
 }
 
@@ -84,6 +114,12 @@ std::vector<StepUsage> Summary::all_steps() const {
   for (const TraceSummary& trace : traces)
     steps.insert(steps.end(), trace.steps.each.begin(), trace.steps.each.end());
   return steps;
+}
+
+Path Summary::path() const {
+  Path path = explanation.path_through_workers();
+  collectives.pass_waits_on(path);
+  return path;
 }
 
 std::vector<Finding> Summary::all_findings() const {
@@ -96,6 +132,10 @@ std::vector<Finding> Summary::all_findings() const {
   if (auto straggler = find_straggler(collectives.delays(), total_wall_ns))
     all.push_back(std::move(*straggler));
   merge_findings(all, findings);
+  explanation.complete(all, collectives.matched() != 0);
+  std::ranges::stable_sort(all, std::greater{},
+                           [](const Finding& finding) { return finding.saving_ns.value_or(0); });
+  if (auto hang = find_hang(standstills, world_size())) all.insert(all.begin(), std::move(*hang));
   return all;
 }
 
@@ -195,6 +235,10 @@ std::vector<std::string> Summary::warnings() const {
   if (skewed != 0) {
     warnings.push_back("GPU work seems to start before its launch " + counted(skewed, "time") +
                        ": its duration counts, but its place and the idle time around it are uncertain");
+  }
+  if (explanation.contradictions != 0) {
+    warnings.push_back("the critical path is partial: the times of GPU work contradict those of its launch " +
+                       counted(explanation.contradictions, "time"));
   }
   const auto reason =
       std::ranges::find_if(traces, [](const TraceSummary& trace) { return !trace.info.gpu.empty(); });

@@ -10,8 +10,10 @@
 #include <vector>
 
 #include "analysis/summary/collectives.hpp"
+#include "analysis/summary/explanation.hpp"
 #include "analysis/summary/findings.hpp"
 #include "analysis/summary/flame.hpp"
+#include "analysis/summary/hangs.hpp"
 #include "analysis/summary/measurements.hpp"
 #include "analysis/summary/steps.hpp"
 #include "analysis/summary/totals.hpp"
@@ -24,6 +26,10 @@ struct Request {
   bool shapes = false;
   bool flame = false;
   bool samples = false;
+  bool path = false;  // and with it the findings' savings
+  std::vector<WhatIf> what_if{};
+  // Gets each process's path over time, with its pid.
+  std::function<void(std::int64_t, const std::vector<std::shared_ptr<const Course>>&)> on_courses{};
   Interpretation interpretation{};
 };
 
@@ -53,11 +59,19 @@ struct Summary {
   Collectives collectives;
   Flame flame;
   Samples samples;
+  Explanation explanation;
+  Standstills standstills;
   std::set<std::string> unreadable_files;  // what is wrong with each
 
   void merge(Summary&& other);
 
-  // The traces' findings and the straggler, costliest first.
+  // Over all traces. A wait for another rank or for a worker is given to what that one was doing.
+  [[nodiscard]] Path path() const;
+  // None unless --what-if was given.
+  [[nodiscard]] std::optional<Prediction> prediction() const {
+    return explanation.prediction(collectives.matched() != 0);
+  }
+  // The traces' findings and those of the whole job: a hang first, and then by their saving.
   [[nodiscard]] std::vector<Finding> all_findings() const;
   [[nodiscard]] std::set<std::string> gpu_models() const;  // of the devices that did work
   [[nodiscard]] bool has_steps() const { return samples.steps != 0; }
@@ -71,6 +85,9 @@ struct Summary {
   // The defects, and all else that a reader should know.
   [[nodiscard]] std::vector<std::string> warnings() const;
 };
+
+// After the timeline's `end`.
+Summary summarize(const std::string& path, std::size_t index, const Request& request, Timeline& timeline);
 
 // `read` streams the trace into the sink it is given. Other profilers' files have no cycle number, so each
 // counts as a cycle of its own: `index` tells them apart.

@@ -102,7 +102,15 @@ CallKind call_kind(std::string_view name) {
                                                                               : CallKind::Other;
 }
 
-bool is_operator_echo(std::string_view name) { return contains_any(name, {", op_id = ", ", seq = "}); }
+bool awaits_device(std::string_view call) {
+  return contains_any(call, {"DeviceSynchronize", "CtxSynchronize", "ThreadSynchronize"});
+}
+
+// Older releases give no op_id.
+bool is_operator_echo(std::string_view name) {
+  return contains_any(name, {", op_id = "}) ||
+         (contains_any(name, {", seq = "}) && contains_any(name, {"::", "Backward"}));
+}
 
 bool is_host_collective(std::string_view name) {
   return starts_with_any(name, {"gloo:all", "gloo:barrier", "gloo:reduce_scatter", "MPI_All", "MPI_Barrier"});

@@ -29,6 +29,9 @@ CallKind call_kind(std::string_view name);
 
 constexpr bool blocks(CallKind kind) { return kind == CallKind::Sync || kind == CallKind::BlockingCopy; }
 
+// A sync of all streams.
+bool awaits_device(std::string_view call);
+
 // The range that PyTorch's emit_nvtx puts around an operator: "aten::mm, seq = 4, op_id = 9".
 bool is_operator_echo(std::string_view name);
 // A host range in which ranks wait for each other.

@@ -57,6 +57,15 @@ enum class Omission : std::uint8_t {
   Repeated,  // an earlier dump of the flight recorder holds it too
 };
 
+struct CollectiveCall {
+  TextId name = 0;
+  TextId group = 0;
+  TextId element_type = 0;
+  std::int64_t group_size = 0;  // these are 0 where the trace does not say
+  std::int64_t sequence = 0;
+  std::int64_t elements = 0;
+};
+
 struct HostSpan {
   std::int64_t start = 0;
   std::int64_t duration = 0;
@@ -67,9 +76,11 @@ struct HostSpan {
   trace::FrameId frame = 0;
   std::uint32_t row = 0;
   std::int32_t sequence = -1;  // autograd's
+  std::uint32_t collective = 0;
   trace::Category category = trace::Category::Other;
   bool timed = true;
   bool is_backward = false;
+  bool unfinished = false;
 
   [[nodiscard]] std::int64_t end() const { return start + duration; }
   [[nodiscard]] bool is_call() const {
@@ -83,6 +94,20 @@ struct HostSpan {
   }
 };
 
+// What a thread is busy with inside a span. From Loading on, the spans further inside do not change it.
+enum class Activity : std::uint8_t {
+  Outside,  // only in ranges and Python calls
+  Operator,
+  Loading,  // a DataLoader with no workers
+  AwaitingBatch,
+  Call,
+  Communication,
+  GarbageCollection,
+  Compilation,
+};
+
+using CallNumber = std::uint32_t;  // CUDA calls in the order of the walk; 0: none
+
 struct HostVisit {
   HostSpan span;
   std::uint32_t thread = 0;  // the same for all rows of a real thread
@@ -90,10 +115,27 @@ struct HostVisit {
   std::int32_t step = kNoStep;  // an index into steps()
   bool outermost = false;       // an operator or a call that lies in no other
   bool continued = false;       // an earlier dump counted it, and only the rest of its time is here
+  bool in_backward = false;
+  Activity activity = Activity::Outside;
+  TextId activity_name = 0;  // of the span that set it. Outside, the innermost that is no step
+  SiteId activity_site = 0;
+  SiteId inner_site = 0;  // for the time and the spans inside that have no source of their own
+  CallNumber call = 0;    // the outermost call that it is, or lies in
   // Known on leaving:
   std::int64_t self_ns = 0;       // without the operators, ranges and calls inside
   std::int64_t exclusive_ns = 0;  // without Python calls either
   ScopeId scope = 0;              // only in a trace with no GPU work
+};
+
+// A thread, seen from outside while it made no event.
+struct HostSample {
+  std::int64_t start = 0;
+  std::int64_t end = 0;
+  std::uint32_t thread = 0;
+  std::optional<std::uint32_t> gil_holder{};
+  SiteId site = 0;
+  trace::FrameId frame = 0;
+  trace::ThreadState state = trace::ThreadState::Unknown;
 };
 
 struct Launch {
@@ -104,6 +146,7 @@ struct Launch {
   ScopeId scope = 0;
   trace::FrameId frame = 0;
   std::int32_t step = kNoStep;
+  CallNumber call = 0;
   bool before_trace = false;  // it was already queued when recording began
   bool after_sync = false;    // the first since the host last waited for the GPU
   Omission omission = Omission::None;
@@ -133,6 +176,15 @@ struct GpuWork {
   }
 };
 
+// What a call waits for, or makes a stream wait for, as CUPTI recorded it. Streams are indices into
+// streams().
+struct GpuSync {
+  Launch call;
+  std::optional<std::uint32_t> stream{};
+  std::optional<std::uint32_t> event_stream{};
+  std::uint64_t event_record = 0;  // the correlation id of the call that recorded the event
+};
+
 // What a name means, worked out once.
 struct Meaning {
   std::uint64_t hash = 0;
@@ -142,6 +194,10 @@ struct Meaning {
   bool operator_echo = false;
   bool backward_wrapper = false;
   bool host_collective = false;
+  Activity activity = Activity::Outside;  // where the name alone settles it
+  bool module_call = false;
+  bool awaits_device = false;
+  bool awaits_collectives = false;  // an operator that may block until one has ended
   bool data_loading = false;
   bool garbage_collection = false;
   bool cache_lookup = false;
@@ -155,13 +211,25 @@ class Visitor {
   virtual ~Visitor() = default;
   virtual void enter(const HostVisit& /*visit*/) {}  // in order of start
   virtual void leave(const HostVisit& /*visit*/) {}
-  virtual void gpu(const GpuWork& /*work*/) {}  // in order of start, after all host spans
+  virtual void gpu(const GpuWork& /*work*/) {}          // in order of start, after all host spans
+  virtual void sample(const HostSample& /*sample*/) {}  // among the host spans, in order of start
   // A step may have begun in an earlier dump. Whoever needs steps whole is shown repeated events too.
-  [[nodiscard]] virtual bool wants_repeats() const { return false; }
+  [[nodiscard]] virtual bool wants(Omission /*omission*/) const { return false; }
 };
 
 inline bool is_shown(Omission omission, const Visitor& visitor) {
-  return omission == Omission::None || (omission == Omission::Repeated && visitor.wants_repeats());
+  return omission == Omission::None || visitor.wants(omission);
 }
+
+// A visitor that follows each thread through all of its time.
+class Follower : public Visitor {
+ public:
+  // From its last such call until `time`, the thread was in that innermost span, or in none.
+  virtual void pass(std::uint32_t thread, const HostVisit* innermost, std::int64_t time) = 0;
+  virtual void gpu_sync(const GpuSync& sync) = 0;  // after all host spans
+  // If so, the span that `pass` is given has its scope.
+  [[nodiscard]] virtual bool wants_scopes() const = 0;
+  [[nodiscard]] bool wants(Omission /*omission*/) const override { return true; }
+};
 
 }  // namespace kerntap::analysis

@@ -23,6 +23,15 @@ std::optional<PythonFrame> first_users_frame(std::string_view frames, const trac
   return {};
 }
 
+Activity activity_named(std::string_view name) {
+  if (is_data_loading(name))
+    return name.find("MultiProcessing") != std::string_view::npos ? Activity::AwaitingBatch
+                                                                  : Activity::Loading;
+  if (name.starts_with("gloo:") || is_host_collective(name)) return Activity::Communication;
+  if (name.ends_with("(dynamo_timed)")) return Activity::Compilation;
+  return name == "Python GC" ? Activity::GarbageCollection : Activity::Outside;
+}
+
 template <class Table>
 typename Table::reference grown_to(Table& table, std::size_t index) {
   if (index >= table.size()) table.resize(index + 1);
@@ -49,18 +58,23 @@ TextId Timeline::name_id(std::string_view name) {
   if (grown_to(understood_, id)) return id;
   understood_[id] = true;
   const std::optional<std::string>& step_name = asked_.step_name;
-  grown_to(meanings_, id) = {.hash = std::hash<std::string_view>{}(name),
-                             .call = call_kind(name),
-                             .step = step_name ? !name.empty() && name == *step_name
-                                               : step_number(name).has_value() && !is_operator_echo(name),
-                             .operator_echo = is_operator_echo(name),
-                             .backward_wrapper = is_backward_wrapper(name),
-                             .host_collective = is_host_collective(name),
-                             .data_loading = is_data_loading(name),
-                             .garbage_collection = name == "Python GC",
-                             .cache_lookup = name == "TorchDynamo Cache Lookup",
-                             .compiled_region = compilation_number(name).has_value(),
-                             .pageable = name.find("Pageable") != std::string_view::npos};
+  grown_to(meanings_, id) = {
+      .hash = std::hash<std::string_view>{}(name),
+      .call = call_kind(name),
+      .step = step_name ? !name.empty() && name == *step_name
+                        : step_number(name).has_value() && !is_operator_echo(name),
+      .operator_echo = is_operator_echo(name),
+      .backward_wrapper = is_backward_wrapper(name),
+      .host_collective = is_host_collective(name),
+      .activity = activity_named(name),
+      .module_call = name.starts_with(trace::kModuleCallPrefix),
+      .awaits_device = awaits_device(name),
+      .awaits_collectives = name.starts_with("c10d::") || name.starts_with("_c10d_functional::"),
+      .data_loading = is_data_loading(name),
+      .garbage_collection = name == "Python GC",
+      .cache_lookup = name == "TorchDynamo Cache Lookup",
+      .compiled_region = compilation_number(name).has_value(),
+      .pageable = name.find("Pageable") != std::string_view::npos};
   if (const auto frame = users_python_frame(name, asked_.code)) {
     meanings_[id].python_site = {texts_.id(frame->source), texts_.id(frame->function)};
   }
@@ -82,6 +96,8 @@ void Timeline::event(const trace::Event& event) {
     case Category::Operator:
     case Category::PythonFunction:
       return add_host(event, event.category);
+    case Category::GpuSync:
+      return add_sync(event);
     case Category::HostInstant:
       return add_memory(event);
     case Category::Other:
@@ -112,7 +128,14 @@ void Timeline::add_host(const trace::Event& event, Category category) {
                 .row = rows_.index({event.pid, event.moved_from.value_or(event.tid)}),
                 .sequence = static_cast<std::int32_t>(autograd.sequence.value_or(-1)),
                 .category = category,
-                .timed = event.has_duration()};
+                .timed = event.has_duration(),
+                .unfinished = event.unfinished};
+  if (const trace::Collective* call = event.details.collective; call != nullptr && call->name) {
+    collectives_.push_back({texts_.id(*call->name), texts_.id(call->group_name.value_or("")),
+                            texts_.id(call->element_type.value_or("")), call->group_size.value_or(0),
+                            call->sequence.value_or(0), call->elements_in.value_or(0)});
+    span.collective = static_cast<std::uint32_t>(collectives_.size());
+  }
   const Meaning& meaning = meanings_[span.name];
   span.correlation = span.is_call() ? event.correlation : event.external_id;
   span.is_backward = meaning.backward_wrapper || autograd.forward_thread.value_or(0) > 0;
@@ -172,6 +195,30 @@ void Timeline::add_gpu(const trace::Event& event) {
   if (work.timed) process_->gpu_extent.add(work.start, work.end(), meaning.hash);
   if (!work.timed) ++untimed_gpu_work_;
   process_->gpu.add({work});
+}
+
+void Timeline::add_sync(const trace::Event& event) {
+  const trace::Sync& sync = or_empty(event.details.sync);
+  process_->syncs.add(
+      {event.correlation,
+       {event.pid, or_empty(event.details.gpu).device.value_or(event.pid), event.stream.value_or(-1)},
+       sync.awaited_stream.value_or(-1),
+       static_cast<std::uint64_t>(std::max<std::int64_t>(sync.awaited_record.value_or(0), 0))});
+}
+
+// It waits among the spans, and is the only one there of its category.
+void Timeline::sample(const trace::Sample& sample) {
+  if (sample.duration_ns <= 0 || sample.duration_ns > trace::kLongestSpan) return;
+  const HostSpan span{.start = sample.time_ns,
+                      .duration = sample.duration_ns,
+                      .correlation = static_cast<std::uint64_t>(sample.gil_holder),
+                      .source = texts_.id(sample.source),
+                      .frame = sample.frame,
+                      .row = rows_.index({sample.pid, sample.tid}),
+                      .sequence = static_cast<std::int32_t>(sample.state),
+                      .category = Category::Other};
+  grown_to(row_facts_, span.row);
+  process_->host.add(span);
 }
 
 void Timeline::add_memory(const trace::Event& event) {

@@ -2,8 +2,8 @@
 // their number. `walk` then shows visitors each host span in its nesting, and each piece of GPU work with
 // the call that launched it.
 //
-// timeline.cpp takes events in, processes.cpp tells the processes of a merged file apart, step_bounds.cpp
-// settles the steps, and walker.cpp hands events out.
+// timeline.cpp takes events in, processes.cpp tells the processes of a merged file apart, and step_bounds.cpp
+// settles the steps. walker.cpp hands out the host's events, and gpu_joins.cpp the GPU's.
 #pragma once
 
 #include <cstdint>
@@ -62,6 +62,7 @@ class Timeline final : public trace::Sink {
       : asked_(std::move(interpretation)), keep_shapes_(keep_shapes) {}
 
   void event(const trace::Event& event) override;
+  void sample(const trace::Sample& sample) override;
   void frame(const trace::Frame& frame) override;
   void track(const trace::Track& track) override;
   void end(const trace::TraceInfo& info) override;
@@ -69,8 +70,8 @@ class Timeline final : public trace::Sink {
   // After `end`. A merged file holds several processes, each with its own steps and correlation ids. This
   // turns to the next one, and is false when none is left.
   bool next_process();
-  // Once for each process.
-  void walk(std::span<Visitor* const> visitors);
+  // Once for each process. The follower is one of the visitors.
+  void walk(std::span<Visitor* const> visitors, Follower* follower = nullptr);
 
   // Of the whole file:
   [[nodiscard]] const trace::TraceInfo& info() const { return info_; }
@@ -82,6 +83,14 @@ class Timeline final : public trace::Sink {
   // The pid and the real thread of a HostSpan's `row`, which may be a side row.
   [[nodiscard]] std::pair<std::int64_t, std::int64_t> thread_of(std::uint32_t row) const {
     return rows_.keys[row_facts_[row].thread];
+  }
+  [[nodiscard]] std::size_t row_count() const { return row_facts_.size(); }
+  // For a span's `collective`, unless that is 0.
+  [[nodiscard]] const CollectiveCall& collective(std::uint32_t id) const { return collectives_[id - 1]; }
+  // As in HostVisit::thread.
+  [[nodiscard]] std::uint32_t thread_index(std::uint32_t row) const { return row_facts_[row].thread; }
+  [[nodiscard]] bool is_autograd_thread(std::uint32_t thread) const {
+    return row_facts_[thread].is_autograd_thread;
   }
   // Innermost first.
   [[nodiscard]] std::vector<StackFrame> stack(trace::FrameId innermost) const;
@@ -135,6 +144,14 @@ class Timeline final : public trace::Sink {
     bool operator<(const ByCorrelation& other) const { return work.launch < other.work.launch; }
   };
 
+  struct RecordedSync {
+    std::uint64_t correlation = 0;
+    Stream stream;
+    std::int64_t event_stream = -1;
+    std::uint64_t event_record = 0;
+    bool operator<(const RecordedSync& other) const { return correlation < other.correlation; }
+  };
+
   struct Process {
     static constexpr std::size_t kMemory = 24 << 20;
     explicit Process(std::size_t memory = kMemory)
@@ -142,6 +159,7 @@ class Timeline final : public trace::Sink {
 
     Sorter<HostSpan> host;
     Sorter<ByCorrelation> gpu;
+    Sorter<RecordedSync> syncs;
     std::vector<StepSpan> steps;
     Extent host_extent;
     Extent gpu_extent;
@@ -154,6 +172,7 @@ class Timeline final : public trace::Sink {
   TextId name_id(std::string_view name);
   void add_host(const trace::Event& event, trace::Category category);
   void add_gpu(const trace::Event& event);
+  void add_sync(const trace::Event& event);
   void add_memory(const trace::Event& event);
   void add_other(const trace::Event& event);
   void find_real_threads();
@@ -164,7 +183,8 @@ class Timeline final : public trace::Sink {
   SiteId site_from_stack(TextId source, trace::FrameId frame);
   [[nodiscard]] std::optional<Site> site_by_code_paths(TextId source, trace::FrameId frame);
   [[nodiscard]] std::int32_t step_at(std::int64_t time) const;
-  void walk_gpu(Sorter<Launch>& launches, std::span<Visitor* const> visitors);
+  [[nodiscard]] GpuSync joined(const RecordedSync& sync, const Launch& call) const;
+  void walk_gpu(Sorter<Launch>& launches, std::span<Visitor* const> visitors, Follower* follower);
 
   Interpretation asked_;
   bool keep_shapes_;
@@ -193,6 +213,7 @@ class Timeline final : public trace::Sink {
   std::unordered_map<std::uint64_t, SiteId> sites_by_stack_;
   std::unordered_map<TextId, TextId> functions_;  // by source, where the event itself names one
   std::vector<Scope> scopes_ = {Scope{}};
+  std::vector<CollectiveCall> collectives_;
   std::map<std::string, std::int64_t> peak_memory_;
   std::map<std::string, std::uint64_t> unknown_spans_;
 };

@@ -13,30 +13,39 @@ using trace::Category;
 constexpr std::size_t kDeepestScope = 256;
 constexpr std::size_t kMostCallers = 64;
 constexpr std::size_t kNone = -1;
+constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
 
 }  // namespace
 
 class Timeline::HostWalk {
  public:
-  HostWalk(Timeline& timeline, std::span<Visitor* const> visitors, Sorter<Launch>& launches)
-      : timeline_(timeline), process_(*timeline.process_), visitors_(visitors), launches_(launches) {}
+  HostWalk(Timeline& timeline, std::span<Visitor* const> visitors, Follower* follower,
+           Sorter<Launch>& launches)
+      : timeline_(timeline),
+        process_(*timeline.process_),
+        visitors_(visitors),
+        follower_(follower),
+        launches_(launches),
+        follows_scopes_(follower != nullptr && follower->wants_scopes()) {}
 
   void run() {
     while (const HostSpan* span = process_.host.next()) {
+      if (span->category == Category::Other) {
+        show_sample(*span);
+        continue;
+      }
       if (is_duplicate(*span)) continue;
       Thread& thread = thread_of(span->row);
       advance(thread, span->start);
       enter(thread, *span);
     }
-    for (auto& [index, thread] : threads_) advance(thread, std::numeric_limits<std::int64_t>::max());
+    for (auto& [index, thread] : threads_) advance(thread, kEnd);
   }
 
  private:
   struct Open {
     HostVisit visit;
-    SiteId inner_site = 0;  // for spans inside that have no source of their own
-    bool in_work = false;   // is, or lies in, an operator or a call
-    bool in_backward = false;
+    bool in_work = false;  // is, or lies in, an operator or a call
     bool has_scope = false;
     Omission omission = Omission::None;
     std::int64_t counts_from = std::numeric_limits<std::int64_t>::min();  // a step's time, after start-up
@@ -78,6 +87,26 @@ class Timeline::HostWalk {
     return timeline_.has_own_steps_ || span.end() <= process_.steps[timeline_.step_at(span.start)].end;
   }
 
+  void show_sample(const HostSpan& span) {
+    const std::uint32_t index = timeline_.row_facts_[span.row].thread;
+    if (const auto thread = threads_.find(index); thread != threads_.end()) {
+      advance(thread->second, span.start);
+    } else if (follower_ != nullptr) {
+      follower_->pass(index, nullptr, span.start);
+    }
+    const auto holder = timeline_.rows_.indices.find(
+        {timeline_.thread_of(span.row).first, static_cast<std::int64_t>(span.correlation)});
+    const bool has_holder = span.correlation != 0 && holder != timeline_.rows_.indices.end();
+    const HostSample sample{span.start,
+                            span.end(),
+                            index,
+                            has_holder ? std::optional(holder->second) : std::nullopt,
+                            timeline_.site_from_stack(span.source, span.frame),
+                            span.frame,
+                            static_cast<trace::ThreadState>(span.sequence)};
+    for (Visitor* visitor : visitors_) visitor->sample(sample);
+  }
+
   static std::int64_t own_time(const Open& open, std::int64_t from, std::int64_t until) {
     return std::max<std::int64_t>(until - std::max(from, open.counts_from), 0);
   }
@@ -95,9 +124,12 @@ class Timeline::HostWalk {
           open[recorded].visit.self_ns += own_time(open[recorded], from, until);
         thread.now = until;
       }
+      if (follows_scopes_) open.back().visit.scope = scope_of(thread, open.size());
+      if (follower_ != nullptr) follower_->pass(thread.index, &open.back().visit, std::min(end, time));
       if (end > time) break;
       leave(thread, ending);
     }
+    if (follower_ != nullptr && open.empty() && time != kEnd) follower_->pass(thread.index, nullptr, time);
     thread.now = time;
   }
 
@@ -139,23 +171,24 @@ class Timeline::HostWalk {
                         .thread = thread.index,
                         .site = site_of(span, meaning, parent),
                         .step = timeline_.step_at(span.start),
-                        .outermost = is_work && !parent.in_work},
-              .inner_site = parent.inner_site,
-              .in_work = parent.in_work || is_work,
-              .in_backward = parent.in_backward || span.is_backward ||
-                             timeline_.row_facts_[thread.index].is_autograd_thread};
+                        .outermost = is_work && !parent.in_work,
+                        .in_backward = parent.visit.in_backward || span.is_backward ||
+                                       timeline_.row_facts_[thread.index].is_autograd_thread,
+                        .inner_site = parent.visit.inner_site},
+              .in_work = parent.in_work || is_work};
+    set_activity(open.visit, meaning, parent.visit);
 
     // A range's own line says where it was opened, not where the work inside it is.
     const bool has_source = timeline_.sites_[open.visit.site].source != 0;
     if (has_source && (is_work || span.category == Category::PythonFunction)) {
-      open.inner_site = open.visit.site;
-    } else if (timeline_.sites_[parent.inner_site].source == 0 && !parent.in_work && !meaning.step &&
+      open.visit.inner_site = open.visit.site;
+    } else if (timeline_.sites_[parent.visit.inner_site].source == 0 && !parent.in_work && !meaning.step &&
                (span.category == Category::Operator || span.category == Category::Range)) {
-      open.inner_site = timeline_.site_id({0, span.name});
+      open.visit.inner_site = timeline_.site_id({0, span.name});
     }
     if (meaning.step && open.visit.step != kNoStep)
       open.counts_from = span.start + process_.steps[open.visit.step].start_up_ns;
-    if (!parent.in_backward) follow_autograd(thread, span, open.in_backward);
+    if (!parent.visit.in_backward) follow_autograd(thread, span, open.visit.in_backward);
     if (span.start < process_.cut_ns) cut(open);
     if (span.is_call() && timeline_.has_gpu_work()) add_launch(thread, open, meaning);
     thread.open.insert(thread.open.begin() + static_cast<std::ptrdiff_t>(place), open);
@@ -163,6 +196,18 @@ class Timeline::HostWalk {
     for (Visitor* visitor : visitors_) {
       if (is_shown(open.omission, *visitor)) visitor->enter(open.visit);
     }
+  }
+
+  void set_activity(HostVisit& visit, const Meaning& meaning, const HostVisit& parent) {
+    const HostSpan& span = visit.span;
+    visit.call = parent.call == 0 && span.is_call() ? ++calls_ : parent.call;
+    Activity own = span.is_call() ? Activity::Call : meaning.activity;
+    if (own == Activity::Outside && span.category == Category::Operator) own = Activity::Operator;
+    const bool is_settled = parent.activity > Activity::Loading;
+    const bool takes_over = !is_settled && !meaning.step && !meaning.module_call && own >= parent.activity;
+    visit.activity = takes_over ? own : parent.activity;
+    visit.activity_name = takes_over ? span.name : parent.activity_name;
+    visit.activity_site = takes_over ? visit.site : parent.activity_site;
   }
 
   void cut(Open& open) const {
@@ -183,8 +228,8 @@ class Timeline::HostWalk {
     if (span.category == Category::PythonFunction && meaning.python_site.source != 0) {
       return timeline_.site_id(meaning.python_site);
     }
-    if (span.frame == 0 || parent.in_work || timeline_.sites_[parent.inner_site].source != 0)
-      return parent.inner_site;
+    if (span.frame == 0 || parent.in_work || timeline_.sites_[parent.visit.inner_site].source != 0)
+      return parent.visit.inner_site;
     return timeline_.site_from_stack(0, span.frame);
   }
 
@@ -211,7 +256,7 @@ class Timeline::HostWalk {
     const auto consider = [&](Thread* thread) {
       if (thread == nullptr || thread == &worker) return;
       advance(*thread, span.start);
-      if (thread->open.empty() || thread->open.back().in_backward) return;
+      if (thread->open.empty() || thread->open.back().visit.in_backward) return;
       const bool made_it = thread->first_sequence <= span.sequence && span.sequence <= thread->last_sequence;
       const std::tuple fit(thread->open.back().visit.span.end() >= span.end(), made_it,
                            -thread->last_sequence);
@@ -237,6 +282,7 @@ class Timeline::HostWalk {
          .scope = may_mix_tasks ? scope_in_task(thread, span) : scope_of(thread, thread.open.size()),
          .frame = span.frame,
          .step = call.visit.step,
+         .call = call.visit.call,
          .after_sync = meaning.call == CallKind::Launch && std::exchange(synced_, false),
          .omission = call.omission});
   }
@@ -311,7 +357,10 @@ class Timeline::HostWalk {
   Timeline& timeline_;
   Process& process_;
   std::span<Visitor* const> visitors_;
+  Follower* follower_;
   Sorter<Launch>& launches_;
+  bool follows_scopes_;
+  CallNumber calls_ = 0;
   std::map<std::uint32_t, Thread> threads_;
   Thread* latest_ = nullptr;
   Thread* main_thread_ = nullptr;
@@ -321,79 +370,10 @@ class Timeline::HostWalk {
   bool synced_ = false;
 };
 
-SiteId Timeline::site_id(Site site) {
-  const auto [place, added] = site_ids_.try_emplace(pair_key(site.source, site.function), sites_.size());
-  if (added) sites_.push_back(site);
-  return place->second;
-}
-
-// None if the paths leave the recorded line as it is.
-std::optional<Site> Timeline::site_by_code_paths(TextId source, trace::FrameId frame) {
-  const auto file_of = [&](TextId line) {
-    return std::string_view(texts_[line]).substr(0, texts_[line].rfind(':'));
-  };
-  const bool is_disowned = source != 0 && !asked_.code.is_own(file_of(source)).value_or(true);
-  bool is_further_out = false;
-  for (const StackFrame& candidate : stack(frame)) {
-    if (candidate.source == 0) continue;
-    if (candidate.source == source && !is_disowned) return {};
-    is_further_out |= candidate.source == source;
-    const std::string_view file = file_of(candidate.source);
-    if (asked_.code.is_own(file).value_or(is_further_out && !file.starts_with('<') &&
-                                          !trace::is_installed_code(file)))
-      return Site{candidate.source, texts_.id(short_name(texts_[candidate.name]))};
-  }
-  return is_disowned ? std::optional(Site{}) : std::nullopt;
-}
-
-SiteId Timeline::site_from_stack(TextId source, trace::FrameId frame) {
-  const auto [place, added] = sites_by_stack_.try_emplace(pair_key(source, frame));
-  if (!added) return place->second;
-  if (const auto chosen = asked_.code.empty() ? std::nullopt : site_by_code_paths(source, frame))
-    return place->second = site_id(*chosen);
-  const auto named = functions_.find(source);
-  TextId function = named == functions_.end() ? 0 : named->second;
-  for (const StackFrame& candidate : stack(frame)) {
-    if (source != 0 && without_folders(texts_[candidate.source]) != without_folders(texts_[source])) continue;
-    function = texts_.id(short_name(texts_[candidate.name]));
-    break;
-  }
-  return place->second = site_id({source, function});
-}
-
-void Timeline::walk(std::span<Visitor* const> visitors) {
+void Timeline::walk(std::span<Visitor* const> visitors, Follower* follower) {
   Sorter<Launch> launches;
-  HostWalk(*this, visitors, launches).run();
-  walk_gpu(launches, visitors);
-}
-
-void Timeline::walk_gpu(Sorter<Launch>& launches, std::span<Visitor* const> visitors) {
-  Sorter<GpuWork> by_time;
-  const Launch* launch = launches.next();
-  const std::uint64_t first_correlation = launch == nullptr ? 0 : launch->correlation;
-  while (const ByCorrelation* next = process_->gpu.next()) {
-    GpuWork work = next->work;
-    const std::uint64_t correlation = work.launch.correlation;
-    const trace::FrameId frame = work.launch.frame;
-    while (launch != nullptr && launch->correlation < correlation) launch = launches.next();
-    if (launch != nullptr && launch->correlation == correlation) {
-      work.launch = *launch;
-    } else {
-      const bool before_trace = correlation != 0 && correlation < first_correlation;
-      work.launch = {
-          .step = before_trace ? kNoStep : step_at(work.start),
-          .before_trace = before_trace,
-          .omission = before_trace || work.start < process_->cut_ns ? process_->omission : Omission::None};
-    }
-    if (frame != 0) work.launch.frame = frame;
-    if (work.source != 0) work.launch.site = site_from_stack(work.source, work.launch.frame);
-    by_time.add(work);
-  }
-  while (const GpuWork* work = by_time.next()) {
-    for (Visitor* visitor : visitors) {
-      if (is_shown(work->launch.omission, *visitor)) visitor->gpu(*work);
-    }
-  }
+  HostWalk(*this, visitors, follower, launches).run();
+  walk_gpu(launches, visitors, follower);
 }
 
 }  // namespace kerntap::analysis

@@ -10,7 +10,7 @@
 
 #include "support/files.hpp"
 
-namespace kerntap::replay {
+namespace kerntap {
 
 // An entry that was never set reads as Entry{}.
 template <class Entry>
@@ -119,4 +119,4 @@ class SpillTexts {
   std::string last_text_;
 };
 
-}  // namespace kerntap::replay
+}  // namespace kerntap
