@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "collect/sampling/cpu_clock.hpp"
+#include "collect/sampling/sampler.hpp"
 #include "commands.hpp"
 #include "locate.hpp"
 #include "options/options.hpp"
@@ -157,6 +159,24 @@ bool check_installation() {
   return true;
 }
 
+void check_sampling(const options::Options& options) {
+  collect::Permissions permissions = collect::find_permissions();
+  std::string obstacle = collect::why_not_sampled(options);
+  if (obstacle.empty()) obstacle = permissions.memory;
+  if (obstacle.empty()) obstacle = collect::why_out_of_sight(getpid());
+  if (const int cause = obstacle.empty() ? collect::RemoteMemory(getpid()).refusal() : 0)
+    obstacle = collect::why_memory_is_refused(cause);
+  if (!obstacle.empty())
+    return note("sampling",
+                fmt::format("none, because {}. Time between events gets only the lines before and after it",
+                            obstacle));
+  if (permissions.cpu_clock.empty() && !collect::CpuClock::open(getpid()))
+    permissions.cpu_clock = collect::why_cpu_clock_is_refused(errno);
+  if (!permissions.cpu_clock.empty())
+    return note("sampling", "Python and blocked threads get stacks, but " + permissions.cpu_clock);
+  pass("sampling", "time between events gets its stack, in Python and in native code");
+}
+
 void check_source_lines(const replay::ElfFile& file) {
   const auto debug_file = file.open_debug_file(replay::kSystemDebugRoot);
   if (replay::DebugInfo::open(file) || (debug_file && replay::DebugInfo::open(*debug_file))) {
@@ -225,6 +245,7 @@ int doctor_command(const Arguments& arguments) {
   bool host = check_installation();
   host = check_variables(options) && host;
   check_other_tools();
+  check_sampling(options);
   int cuda_version = 0;
   bool gpu = check_gpus(cuda_version);
   const fs::path chosen = options.settings.cupti_path.data();

@@ -28,6 +28,7 @@ bool keep_only(const fs::path& path, const std::set<std::uint32_t>& writers) {
     file.write(bytes_of(wire::FileHeader{}));
     reader.read(
         [&](const wire::BlockHeader& block) {
+          if (block.type == wire::BlockType::Samples) return false;
           return block.type != wire::BlockType::Records || writers.contains(block.writer);
         },
         [&](const wire::BlockHeader& block, wire::Bytes bytes) {

@@ -46,6 +46,7 @@ Process::Process(Run& run, int pid, std::uint32_t serial, Process* parent, bool 
       command_(command_of(pid)),
       area_(pid, serial),
       reader_(*area_),
+      sampling_(run.sampler, pid, area_.share(), run.options),
       exit_watch_(pid),
       binaries_(run.binaries.hold(pid, run.storage.queue())) {
   if (run.is_flight_recorder())
@@ -56,11 +57,15 @@ void Process::find_new_segments() {
   while (segments_.size() < wire::kSegmentSlots) {
     const wire::SegmentInfo& info = area_->segment(next_epoch_);
     if (info.state.load() == SegmentState::Free || info.epoch != next_epoch_) return;
-    const Segment& segment = segments_
-                                 .try_emplace(
-                                     next_epoch_, run_, name_, info, next_epoch_,
-                                     [this](std::uint32_t cycle) { return facts(cycle); }, window_)
-                                 .first->second;
+    const Segment& segment =
+        segments_
+            .try_emplace(
+                next_epoch_, run_, name_, info, next_epoch_,
+                [this](std::uint32_t cycle) { return facts(cycle); }, window_, sampling_.log())
+            .first->second;
+    const options::Options& asked = run_.options_for(segment.cycle());
+    sampling_.follow(next_epoch_, info.begin_ticks, asked);
+    wants_samples_ = why_not_sampled(asked).empty();
     ++next_epoch_;
     newest_cycle_ = segment.cycle();
     if (newest_cycle_ >= 2 && !run_.options.accumulate) {
@@ -89,6 +94,7 @@ void Process::take_chunks(ChunkReader::Scope scope) {
         }
         progress_ns_ = wire::clock_ns();
         progress_ticks_ = run_.clock.ticks();
+        sampling_.note_progress(progress_ticks_);
       });
 }
 
@@ -97,6 +103,13 @@ void Process::take_notes() {
     parent_->launches_ranks_ = true;
   const std::size_t count = std::min<std::size_t>(area_->note_count.load(), wire::kMaxNotes);
   while (notes_.size() < count) run_.warn(notes_.emplace_back(text_of(area_->notes[notes_.size()])));
+  if (const SampleLog& samples = *sampling_.log(); wants_samples_ && samples.has_complaint()) {
+    wants_samples_ = false;
+    run_.warn(
+        samples.has_obstacle()
+            ? fmt::format("threads are not sampled, because {}; --sample off hides this", samples.complaint())
+            : samples.complaint());
+  }
   if (area_->cycles_missed.load() != 0) {
     run_.warn("some cycles were not recorded, because they began faster than earlier ones could be stored");
   }
@@ -167,6 +180,7 @@ bool Process::is_failure(const Ending& ending) const {
 
 void Process::finish(const Ending& ending, std::uint32_t dump_cycle) {
   find_new_segments();
+  sampling_.stop();
   take_chunks(ChunkReader::Scope::Final);
   take_notes();
   const bool exited = area_->exited.load() != 0;
@@ -221,7 +235,22 @@ wire::Facts Process::facts(std::uint32_t cycle) const {
   facts.command = command_;
   facts.notes = notes_;
   facts.gpu = gpu_state();
+  describe_sampling(facts, cycle);
   return facts;
+}
+
+void Process::describe_sampling(wire::Facts& facts, std::uint32_t cycle) const {
+  const options::Options& asked = window_ ? run_.options : run_.options_for(cycle);
+  facts.not_sampled = why_not_sampled(asked);
+  if (facts.not_sampled.empty() && window_ && cycle == 0)
+    facts.not_sampled = "a flight recorder stores its samples only at a dump";
+  if (!facts.not_sampled.empty()) return;
+  facts.sample_ns = sampling_.log()->has_obstacle() ? 0 : asked.sample_ns;
+  facts.not_sampled = sampling_.log()->complaint();
+}
+
+std::string Process::title() const {
+  return lineage_.is_own(place()) ? fmt::format("rank {}", place().rank) : fmt::format("process {}", pid_);
 }
 
 std::string Process::gpu_state() const {
@@ -299,7 +328,9 @@ void Process::keep_in_window(Segment& segment, const wire::Status& status) {
 }
 
 void Process::dump(std::uint32_t cycle, EndReason reason) {
-  if (std::exchange(dump_cycle_, cycle) == 0) post({.order = wire::Order::Dump, .reason = reason});
+  if (std::exchange(dump_cycle_, cycle) != 0) return;
+  sampling_.look_at_all();
+  post({.order = wire::Order::Dump, .reason = reason});
 }
 
 void Process::post(const wire::Command& command) {

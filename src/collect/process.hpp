@@ -49,6 +49,8 @@ class Process {
   SharedArea& area() { return area_; }
   [[nodiscard]] const wire::Area& shared() const { return *area_; }
   [[nodiscard]] int pid() const { return pid_; }
+  // "rank 3", or "process 1234" if it has no rank of its own.
+  [[nodiscard]] std::string title() const;
   [[nodiscard]] std::uint32_t serial() const { return serial_; }
 
   [[nodiscard]] std::uint32_t newest_cycle() const { return newest_cycle_; }
@@ -64,6 +66,7 @@ class Process {
   void find_new_segments();
   void take_chunks(ChunkReader::Scope scope);
   void take_notes();
+  void describe_sampling(wire::Facts& facts, std::uint32_t cycle) const;
   void pass_on_commands();
   void store_for_stop(wire::Epoch wanted);
   [[nodiscard]] wire::Facts facts(std::uint32_t cycle) const;
@@ -87,6 +90,7 @@ class Process {
   std::vector<std::string> command_;
   SharedArea area_;
   ChunkReader reader_;
+  Sampler::Ticket sampling_;
   ExitWatch exit_watch_;
   std::shared_ptr<const HeldBinaries> binaries_;
 
@@ -111,6 +115,7 @@ class Process {
   bool launches_ranks_ = false;
   bool has_called_exec_ = false;
   bool has_ended_ = false;
+  bool wants_samples_ = false;
   std::int64_t terminated_ns_ = 0;
   std::int64_t cuda_call_ns_ = 0;
   std::int64_t gpu_progress_ns_ = 0;

@@ -109,7 +109,7 @@ void Captures::begin_dump(Descriptor client, const options::Options& options, wi
 }
 
 std::uint32_t Captures::cycle_for_ending(const Process& process, const Ending& ending) {
-  slow_steps_seen_.erase(process.serial());
+  alarms_seen_.erase(process.serial());
   if (!run_.is_flight_recorder()) return 0;
   if (process.owes_dump()) return run_.requested_cycle;
   if (!process.is_failure(ending) || !has_cycles_left()) return 0;
@@ -127,12 +127,22 @@ void Captures::watch_flight(std::int64_t now_ns) {
     progress_ns = std::max(progress_ns, process.progress_ns());
     gpu_progress_ns = std::max(gpu_progress_ns, process.gpu_progress_ns());
     const std::uint32_t slow_steps = process.shared().slow_steps;
-    saw_slow_step |= std::exchange(slow_steps_seen_[process.serial()], slow_steps) != slow_steps;
+    Alarms& seen = alarms_seen_[process.serial()];
+    saw_slow_step |= std::exchange(seen.slow_steps, slow_steps) != slow_steps;
+    // A program that catches the error and tries a smaller size fails many times in a row.
+    const std::uint32_t failures = process.shared().failed_allocations;
+    if (std::exchange(seen.failed_allocations, failures) != failures &&
+        (!memory_dumped_ns_ || now_ns - *memory_dumped_ns_ > flight.keep_last_ns))
+      out_of_memory_ = process.title();
   }
   const bool has_stalled = flight.stall_ns != 0 && progress_ns > stall_dumped_for_ns_ &&
                            now_ns - std::max(progress_ns, gpu_progress_ns) >= flight.stall_ns;
   if (active_ || !has_cycles_left()) return;
-  if (has_stalled) {
+  if (!out_of_memory_.empty()) {
+    memory_dumped_ns_ = now_ns;
+    say("{} ran out of memory; writing the flight recorder's window", std::exchange(out_of_memory_, {}));
+    begin_dump({}, run_.options, wire::EndReason::OutOfMemory);
+  } else if (has_stalled) {
     stall_dumped_for_ns_ = progress_ns;
     say("nothing has progressed for {}; writing the flight recorder's window",
         readable_time(static_cast<double>(flight.stall_ns)));

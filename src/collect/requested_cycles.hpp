@@ -53,7 +53,13 @@ class Captures {
   std::optional<wire::Command> launch_window_;
   std::optional<Active> active_;
   std::int64_t stall_dumped_for_ns_ = 0;
-  std::map<std::uint32_t, std::uint32_t> slow_steps_seen_;  // by process serial
+  struct Alarms {
+    std::uint32_t slow_steps = 0;
+    std::uint32_t failed_allocations = 0;
+  };
+  std::map<std::uint32_t, Alarms> alarms_seen_;  // by process serial
+  std::string out_of_memory_;                    // the process for which a dump is due
+  std::optional<std::int64_t> memory_dumped_ns_;
 };
 
 }  // namespace kerntap::collect

@@ -46,19 +46,19 @@ SharedArea::SharedArea(int pid, std::uint32_t serial)
     require_address_space(getpid());
     throw system_failure("cannot map shared memory", cause);
   }
-  area_ = static_cast<wire::Area*>(pages);
+  area_.reset(static_cast<wire::Area*>(pages), [](wire::Area* area) { munmap(area, sizeof *area); });
   area_->rank = -1;
   area_->world_size = -1;
   area_->heartbeat_ns = wire::clock_ns();
 }
 
-SharedArea::~SharedArea() { munmap(area_, sizeof(wire::Area)); }
-
 // The process gets an open file of its own, locked. Its mapping keeps that alive after it closes the
 // descriptor, so the lock goes exactly when its memory does: at exit or exec, and not at fork or closefrom.
 Descriptor SharedArea::hand_out() {
   Descriptor own(open(("/proc/self/fd/" + std::to_string(memory_.get())).c_str(), O_RDWR | O_CLOEXEC));
-  lock_tells_ = own && flock(own.get(), LOCK_EX | LOCK_NB) == 0;
+  // Where locks do not exclude each other, a process that has yet to map its area would seem to have left it.
+  lock_tells_ =
+      own && flock(own.get(), LOCK_EX | LOCK_NB) == 0 && flock(memory_.get(), LOCK_EX | LOCK_NB) != 0;
   return lock_tells_ ? std::move(own) : Descriptor(fcntl(memory_.get(), F_DUPFD_CLOEXEC, 0));
 }
 

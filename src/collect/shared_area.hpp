@@ -1,6 +1,7 @@
 // Makes one process's shared area, and tells when that process has let go of it.
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "support/descriptor.hpp"
@@ -14,10 +15,11 @@ class SharedArea {
   SharedArea(int pid, std::uint32_t serial);
   SharedArea(const SharedArea&) = delete;
   SharedArea& operator=(const SharedArea&) = delete;
-  ~SharedArea();
 
   wire::Area& operator*() const { return *area_; }
-  wire::Area* operator->() const { return area_; }
+  wire::Area* operator->() const { return area_.get(); }
+  // It stays mapped for as long as this is held.
+  [[nodiscard]] std::shared_ptr<wire::Area> share() const { return area_; }
 
   // The descriptor to send to the process, once.
   Descriptor hand_out();
@@ -29,7 +31,7 @@ class SharedArea {
   int pid_;
   std::string name_;
   Descriptor memory_;
-  wire::Area* area_ = nullptr;
+  std::shared_ptr<wire::Area> area_;
   bool lock_tells_ = false;
 };
 

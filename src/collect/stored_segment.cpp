@@ -41,12 +41,14 @@ struct Tally {
 }  // namespace
 
 Segment::Segment(Run& run, const std::string& process, const wire::SegmentInfo& info, wire::Epoch epoch,
-                 std::function<wire::Facts(std::uint32_t)> facts, std::shared_ptr<FlightWindow> window)
+                 std::function<wire::Facts(std::uint32_t)> facts, std::shared_ptr<FlightWindow> window,
+                 std::shared_ptr<SampleLog> samples)
     : run_(run),
       name_{process, info.cycle, epoch},
       begin_ticks_(info.begin_ticks),
       facts_(std::move(facts)),
-      window_(std::move(window)) {
+      window_(std::move(window)),
+      samples_(std::move(samples)) {
   name_.cycle = window_ ? 0 : std::max(name_.cycle, 1U);
 }
 
@@ -59,6 +61,9 @@ Signs Segment::add(const wire::BlockHeader& block, wire::Bytes bytes) {
   if (follows_spans) open_spans_[block.writer] = block.is_last != 0 ? 0 : tally.open_spans;
 
   std::string copy = framed(block, {bytes.data(), bytes.size()});
+  // Each segment repeats the blocks of memory that are live, so beginning another would not make those
+  // smaller.
+  if (block.tid == 0 && block.role != wire::Role::Gpu) repeated_size_ += copy.size();
   if (!file_ && tally.events == 0 && held_.size() < kMostHeldBlocks) {
     held_.push_back(std::move(copy));
     return {};
@@ -92,9 +97,21 @@ Checkpoint Segment::describe(wire::Status status, std::uint32_t cycle) const {
   return {status, facts_(cycle).encode(), run_.clock.first_point(), run_.clock.point()};
 }
 
+// A flight recorder keeps its samples in memory until a dump, so a process that hangs adds nothing to the
+// disk.
+Storage::Work Segment::sample_storing(bool is_last, bool is_dump) const {
+  if (window_ && !is_dump) return [] {};
+  return [file = file_, log = samples_, encoder = encoder_, epoch = name_.epoch, ticks = run_.clock.ticks(),
+          is_last, is_dump] {
+    for (const std::string& block : encoder->encode(is_dump ? log->window() : log->take(epoch, is_last)))
+      file->add(block, 0, ticks);
+  };
+}
+
 void Segment::checkpoint(const wire::Status& status) {
   if (!file_) return;
   saw_writer_stop_ = file_->has_stopped();
+  if (!window_) run_.storage.queue().post(sample_storing(false, false));
   Checkpoint now = describe(status, name_.cycle);
   const std::size_t size = now.facts.size();
   run_.storage.queue().post([file = file_, now = std::move(now)] { file->checkpoint(now); }, size);
@@ -102,17 +119,27 @@ void Segment::checkpoint(const wire::Status& status) {
 
 Segment::Sealing Segment::seal(const wire::Status& status, std::uint32_t cycle, bool even_if_empty) {
   if (!file_ && (even_if_empty || status.dropped != 0 || status.cycles_lost != 0)) open_file();
-  if (!file_) return {};
-  return [file = file_, last = describe(status, cycle)] { return file->seal(last); };
+  if (!file_) {
+    discard();
+    return {};
+  }
+  return [file = file_, store_samples = sample_storing(true, window_ && cycle != 0),
+          last = describe(status, cycle)] {
+    store_samples();
+    return file->seal(last);
+  };
 }
 
 void Segment::discard() {
+  // In the queue, so that earlier segments take theirs first.
+  if (!window_) run_.storage.queue().post([log = samples_, epoch = name_.epoch] { log->take(epoch, true); });
   if (file_) run_.storage.queue().post([file = std::move(file_)] { file->discard(); });
 }
 
 // After a failed write only a new segment, with its definitions, can be read again.
 bool Segment::asks_for_successor() {
-  return window_ && (saw_writer_stop_ || size_ > run_.options.max_size / kSegmentsInMaxSize) &&
+  return window_ &&
+         (saw_writer_stop_ || size_ > repeated_size_ + run_.options.max_size / kSegmentsInMaxSize) &&
          !std::exchange(has_asked_for_successor_, true);
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "collect/flight_window.hpp"
+#include "collect/sampling/sample_encoder.hpp"
 #include "collect/whole_run.hpp"
 
 namespace kerntap::collect {
@@ -23,7 +24,8 @@ class Segment {
 
   // `facts` gives what the recording says for a cycle. `window` is a flight recorder's, or null.
   Segment(Run& run, const std::string& process, const wire::SegmentInfo& info, wire::Epoch epoch,
-          std::function<wire::Facts(std::uint32_t cycle)> facts, std::shared_ptr<FlightWindow> window);
+          std::function<wire::Facts(std::uint32_t cycle)> facts, std::shared_ptr<FlightWindow> window,
+          std::shared_ptr<SampleLog> samples);
 
   Signs add(const wire::BlockHeader& block, wire::Bytes bytes);
 
@@ -43,6 +45,7 @@ class Segment {
  private:
   void open_file();
   void store(std::string block, std::uint64_t events);
+  [[nodiscard]] Storage::Work sample_storing(bool is_last, bool is_dump) const;
   [[nodiscard]] Checkpoint describe(wire::Status status, std::uint32_t cycle) const;
 
   Run& run_;
@@ -51,10 +54,13 @@ class Segment {
   std::function<wire::Facts(std::uint32_t)> facts_;
   std::shared_ptr<FlightWindow> window_;
   std::shared_ptr<RecordingWriter> file_;
+  std::shared_ptr<SampleLog> samples_;
+  std::shared_ptr<SampleEncoder> encoder_ = std::make_shared<SampleEncoder>();  // the disk thread's
   // Definitions and labels that came before the first event. A segment with no event leaves no file.
   std::vector<std::string> held_;
   OpenSpans open_spans_;
   std::uint64_t size_ = 0;
+  std::uint64_t repeated_size_ = 0;
   bool is_damaged_ = false;
   bool saw_writer_stop_ = false;
   bool has_asked_for_successor_ = false;

@@ -6,6 +6,7 @@
 
 #include "collect/clock.hpp"
 #include "collect/held_binaries.hpp"
+#include "collect/sampling/sampler.hpp"
 #include "collect/storage.hpp"
 #include "options/options.hpp"
 
@@ -19,6 +20,7 @@ struct Run {
   RecordingsFolder& folder;
   Exports& exports;
   Clock clock{};
+  Sampler sampler{clock};
 
   // The newest trigger or dump, which may have asked for another folder, format or size.
   std::uint32_t requested_cycle = 0;

@@ -7,6 +7,7 @@
 
 #include "formats/kineto_arguments.hpp"
 #include "formats/kineto_properties.hpp"
+#include "formats/sample_spans.hpp"
 #include "support/interner.hpp"
 #include "support/json_stream.hpp"
 #include "support/json_text.hpp"
@@ -168,6 +169,10 @@ class Reader {
         info_.pid = integer(value, key);
       } else if (key == "dropped") {
         info_.dropped = integer(value, key, 0, kLatestTime);
+      } else if (key == "sample_ns") {
+        info_.sample_ns = integer(value, key, 0, kLatestTime);
+      } else if (key == "not_sampled") {
+        info_.not_sampled = value.text;
       } else if (key == "complete") {
         info_.complete = value.text == "true";
       } else if (key == "run" || key == "end" || key == "gpu") {
@@ -212,6 +217,9 @@ class Reader {
     if (phase == "X" || phase == "i" || phase == "I") return read_event(entry, record.args);
     if (phase == "s" || phase == "f") return read_flow(entry);
     if (phase == "M") return read_metadata(entry, record.args);
+    if (entry.cat.text == kSampleCategory &&
+        (phase == "E" || (phase == "B" && read_sample(entry, record.args))))
+      return;
     if (entry.ph.kind != Kind::String) throw not_a_trace("an event has no \"ph\"");
     unknown_spans_ = true;
     ++left_out_;
@@ -257,14 +265,31 @@ class Reader {
     if (event.duration_ns < 0) event.bad_time = trace::BadTime::Reversed;
     if (event.duration_ns > trace::kLongestSpan) event.bad_time = trace::BadTime::Skewed;
     event.frame = frame_id(entry.sf);
+    read_arguments(args);
+    argument_reader_.read(event, arguments_);
+    sink_.event(event);
+  }
+
+  void read_arguments(const std::vector<JsonMember>& args) {
     arguments_.clear();
     for (const auto& [key, value] : args) {
       trace::Argument& argument = arguments_.emplace_back();
       argument.key = key;
       set_value(argument, value);
     }
-    argument_reader_.read(event, arguments_);
-    sink_.event(event);
+  }
+
+  // Its begin says all. False if it is another tool's.
+  bool read_sample(const Entry& entry, const std::vector<JsonMember>& args) {
+    read_arguments(args);
+    const trace::Event span{
+        .pid = row_id(entry.pid, {}), .start_ns = time(entry.ts, "ts"), .frame = frame_id(entry.sf)};
+    const auto sample = sample_of(span, arguments_);
+    if (!sample) return false;
+    known_spans_ = true;
+    sample_rows_.insert({span.pid, row_id(entry.tid, span.pid)});
+    sink_.sample(*sample);
+    return true;
   }
 
   void read_flow(const Entry& entry) {
@@ -290,6 +315,7 @@ class Reader {
                        .label = find(args, "labels").text,
                        .sort_index = find(args, "sort_index").integer().value_or(0)};
     if (entry.name.text.starts_with("thread_")) track.tid = row_id(entry.tid, track.pid);
+    if (track.tid && sample_rows_.contains({track.pid, *track.tid})) return;  // writers make these anew
     if (track.tid || entry.name.text.starts_with("process_")) sink_.track(track);
   }
 
@@ -300,6 +326,7 @@ class Reader {
   ArgumentReader argument_reader_;
   Interner frame_ids_;
   Interner named_rows_;
+  std::set<trace::Row> sample_rows_;
   std::uint64_t left_out_ = 0;
   bool begun_ = false;
   bool has_events_ = false;

@@ -6,6 +6,7 @@
 
 #include "formats/kineto_properties.hpp"
 #include "formats/output_file.hpp"
+#include "formats/sample_spans.hpp"
 #include "formats/spellings.hpp"
 #include "formats/writers.hpp"
 #include "support/json_text.hpp"
@@ -43,6 +44,8 @@ std::string own_object(const TraceInfo& info) {
       .add("dropped", info.dropped)
       .add("end", info.end)
       .add("gpu", info.gpu);
+  if (info.sample_ns != 0) object.add("sample_ns", info.sample_ns);
+  if (!info.not_sampled.empty()) object.add("not_sampled", info.not_sampled);
   return text_with(object, info.details);
 }
 
@@ -66,12 +69,21 @@ class JsonWriter final : public trace::Sink {
       out_.raw(R"(,"dur":)");
       out_.microseconds(event.duration_ns);
     }
-    if (event.frame != 0) {
-      out_.field(R"(,"sf":")", std::int64_t{event.frame});
-      out_.raw("\"");
-    }
-    out_.raw(R"(,"args":)");
-    write_arguments(out_, event);
+    write_frame_and_arguments(event);
+  }
+
+  // As a begin and an end. Readers of Kineto's traces leave out what has no "dur", and viewers show it.
+  void sample(const trace::Sample& sample) override {
+    const trace::Event span = samples_.span_of(sample);
+    open_event();
+    out_.field(R"({"ph":"B","cat":)", kSampleCategory);
+    out_.field(R"(,"name":)", span.name);
+    write_place(span.pid, span.tid, span.start_ns);
+    write_frame_and_arguments(span);
+    open_event();
+    out_.field(R"({"ph":"E","cat":)", kSampleCategory);
+    out_.field(R"(,"name":)", span.name);
+    write_place(span.pid, span.tid, span.end_ns());
     out_.raw("}");
   }
 
@@ -98,6 +110,7 @@ class JsonWriter final : public trace::Sink {
   }
 
   void track(const trace::Track& track) override {
+    samples_.note_track(track);
     const auto metadata = [&](std::string_view name, std::string_view key, const auto& value) {
       open_event();
       out_.raw(fmt::format(R"({{"ph":"M","name":"{}_{}")", track.tid ? "thread" : "process", name));
@@ -111,6 +124,7 @@ class JsonWriter final : public trace::Sink {
   }
 
   void end(const TraceInfo& info) override {
+    samples_.each_track([this](const trace::Track& row) { track(row); });
     out_.raw("\n],\n\"stackFrames\": {");
     for (std::uint64_t offset = 0; offset < early_frames_.size(); offset += kFramesInMemory) {
       std::string part(std::min<std::uint64_t>(kFramesInMemory, early_frames_.size() - offset), '\0');
@@ -140,6 +154,16 @@ class JsonWriter final : public trace::Sink {
     out_.field(": ", trace::Json{json});
   }
 
+  void write_frame_and_arguments(const trace::Event& event) {
+    if (event.frame != 0) {
+      out_.field(R"(,"sf":")", std::int64_t{event.frame});
+      out_.raw("\"");
+    }
+    out_.raw(R"(,"args":)");
+    write_arguments(out_, event);
+    out_.raw("}");
+  }
+
   void open_event() { out_.raw(std::exchange(no_events_, false) ? "\n" : ",\n"); }
 
   void write_place(std::int64_t pid, std::int64_t tid, std::int64_t time_ns) {
@@ -151,6 +175,7 @@ class JsonWriter final : public trace::Sink {
 
   std::filesystem::path path_;
   Output out_;
+  SampleSpans samples_;
   bool no_events_ = true;
   std::set<std::string> written_ = {"schemaVersion", "traceEvents", "stackFrames"};
   // The table of frames follows the events, so it waits: on disk, once it is large.

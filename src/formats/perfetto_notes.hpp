@@ -39,7 +39,7 @@ auto members(Is<trace::Property> auto& it) { return std::tie(it.key, it.json); }
 auto members(Is<trace::TraceInfo> auto& it) {
   return std::tie(it.base_ns, it.rank, it.world_size, it.distributed, it.host, it.device_names, it.properties,
                   it.own, it.run, it.cycle, it.pid, it.command, it.complete, it.dropped, it.end, it.gpu,
-                  it.details);
+                  it.details, it.sample_ns, it.not_sampled);
 }
 
 template <class Value>

@@ -8,6 +8,7 @@
 #include "formats/kineto_properties.hpp"
 #include "formats/perfetto_notes.hpp"
 #include "formats/readers.hpp"
+#include "formats/sample_spans.hpp"
 #include "support/input.hpp"
 
 namespace kerntap::formats {
@@ -186,6 +187,8 @@ class Reader {
         slice.skip();
       }
     }
+    if (const auto sample = category == kSampleCategory ? sample_of(event, arguments_) : std::nullopt)
+      return sink_.sample(*sample);
     set_category(event, category);
     argument_reader_.read(event, arguments_);
     sink_.event(event);

@@ -12,6 +12,7 @@
 #include "formats/kineto_properties.hpp"
 #include "formats/output_file.hpp"
 #include "formats/perfetto_notes.hpp"
+#include "formats/sample_spans.hpp"
 #include "formats/writers.hpp"
 #include "support/interner.hpp"
 #include "support/sorter.hpp"
@@ -118,6 +119,11 @@ class PerfettoWriter final : public trace::Sink {
                encoded_);
   }
 
+  void sample(const trace::Sample& sample) override {
+    processes_[sample.pid].on_host = is_task_id(sample.pid);
+    event(samples_.span_of(sample));
+  }
+
   void flow(const trace::FlowEnd& end) override {
     write_note(note::kFlow, end);
     items_.add({.start = end.time_ns,
@@ -147,6 +153,7 @@ class PerfettoWriter final : public trace::Sink {
 
   void track(const trace::Track& track) override {
     write_note(note::kTrack, track);
+    samples_.note_track(track);
     if (!track.label.empty()) processes_[track.pid].label = track.label;
     if (track.name.empty()) return;
     (track.tid ? rows_[row_index(track.pid, *track.tid)].name : processes_[track.pid].name) = track.name;
@@ -154,6 +161,8 @@ class PerfettoWriter final : public trace::Sink {
 
   void end(const trace::TraceInfo& info) override {
     base_ns_ = info.base_ns;
+    samples_.each_track(
+        [this](const trace::Track& row) { rows_[row_index(row.pid, *row.tid)].name = row.name; });
     std::vector<std::uint64_t> flows;
     for (const Item* next = items_.next(); next != nullptr;) {
       const Item item = *next;
@@ -321,9 +330,9 @@ class PerfettoWriter final : public trace::Sink {
     write_packet([&](Message& message) {
       add_time(message, item.start);
       Message stack(message, packet::kPerfSample);
-      stack.add_int64(sample::kPid, row.pid);
-      stack.add_int64(sample::kTid, row.tid);
-      stack.add_uint64(sample::kCallstackIid, item.frame);
+      stack.add_int64(perfetto::sample::kPid, row.pid);
+      stack.add_int64(perfetto::sample::kTid, row.tid);
+      stack.add_uint64(perfetto::sample::kCallstackIid, item.frame);
     });
   }
 
@@ -371,6 +380,7 @@ class PerfettoWriter final : public trace::Sink {
   std::filesystem::path path_;
   Output out_;
   Sorter<Item> items_;
+  SampleSpans samples_;
   std::map<Field, Interner> texts_;
   std::unordered_map<trace::FrameId, StackNode> frames_;
   std::map<std::int64_t, Process> processes_;

@@ -7,6 +7,7 @@
 
 #include "formats/kineto_arguments.hpp"
 #include "formats/output_file.hpp"
+#include "formats/sample_spans.hpp"
 #include "support/error.hpp"
 #include "support/json_text.hpp"
 
@@ -33,7 +34,8 @@ class TablesWriter final : public trace::Sink {
         file_(file_name(name)),
         row_start_("{\"trace\":" + json_string(name)),
         events_(folder_ / file_),
-        stacks_(folder_ / file_) {}
+        stacks_(folder_ / file_),
+        samples_(folder_ / file_) {}
 
   void event(const trace::Event& event) override {
     events_.raw(row_start_);
@@ -55,6 +57,19 @@ class TablesWriter final : public trace::Sink {
     events_.field(R"(,"args":)", std::string_view(arguments_text(event)));
     events_.raw("}\n");
     ++event_count_;
+  }
+
+  void sample(const trace::Sample& sample) override {
+    samples_.raw(row_start_);
+    samples_.field(R"(,"pid":)", sample.pid);
+    samples_.field(R"(,"tid":)", sample.tid);
+    samples_.field(R"(,"start_ns":)", sample.time_ns);
+    samples_.field(R"(,"duration_ns":)", sample.duration_ns);
+    samples_.field(R"(,"state":)", state_name(sample.state));
+    optional_field(samples_, R"(,"gil_holder":)", sample.gil_holder, sample.gil_holder != 0);
+    optional_field(samples_, R"(,"frame":)", std::int64_t{sample.frame}, sample.frame != 0);
+    optional_field(samples_, R"(,"source":)", sample.source, !sample.source.empty());
+    samples_.raw("}\n");
   }
 
   void frame(const trace::Frame& frame) override {
@@ -87,6 +102,7 @@ class TablesWriter final : public trace::Sink {
     ranks.raw("\n");
     events_.publish(place("events", info));
     stacks_.publish(place("stacks", info));
+    samples_.publish(place("samples", info));
     ranks.publish(place("ranks", info));
   }
 
@@ -118,6 +134,7 @@ class TablesWriter final : public trace::Sink {
   std::string row_start_;
   Output events_;
   Output stacks_;
+  Output samples_;
   std::uint64_t event_count_ = 0;
 };
 

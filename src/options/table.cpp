@@ -108,9 +108,10 @@ void apply_code_paths(Options& options, Text value) {
 
 void apply_sample(Options& options, Text value) {
   constexpr std::int64_t kShortestNs = 100'000;
+  constexpr std::int64_t kLongestNs = 60'000'000'000;
   options.sample_ns = lowercase(trimmed(value)) == "off" ? 0 : read_time_ns(value);
-  if (options.sample_ns != 0 && options.sample_ns < kShortestNs)
-    throw Error("expected at least 100us, or off.");
+  if (options.sample_ns != 0 && (options.sample_ns < kShortestNs || options.sample_ns > kLongestNs))
+    throw Error("expected a time from 100us to 60s, or off.");
 }
 
 constexpr Option kTable[] = {

@@ -128,6 +128,18 @@ bool is_kernel_of(const StackFrame& stub, const StackFrame& caller) {
   return holds(fmt::format("{}{}", name.size(), name)) || holds(fmt::format("__device_stub_{}", name));
 }
 
+// A script is the outermost Python frame, or what runpy runs for `python -m` and for launchers.
+void note_scripts(const Frames& frames, PythonLibraries& libraries) {
+  std::string_view caller;
+  for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
+    if (!frame->module.empty() || frame->line == 0) continue;
+    const bool is_run = caller.empty() || caller == "_run_code";
+    if (is_run && frame->name == "<module>" && frame->file.ends_with(".py") && !is_library_code(*frame))
+      libraries.note_script(frame->file);
+    caller = frame->name;
+  }
+}
+
 }  // namespace
 
 Frames merge_stacks(const Definition* native, const Definition* python, Symbolizer* symbolizer) {
@@ -154,14 +166,28 @@ Frames merge_stacks(const Definition* native, const Definition* python, Symboliz
   return frames;
 }
 
-std::string user_source(const Frames& frames) {
+std::string user_source(const Frames& frames, UserCode& known) {
+  note_scripts(frames, known.libraries);
   const StackFrame* stub = nullptr;
+  const StackFrame* outside_project = nullptr;
   for (const StackFrame& frame : frames) {
     const bool is_nvcc_code = is_launch_stub(frame) || (stub != nullptr && is_kernel_of(*stub, frame));
     stub = is_launch_stub(frame) ? &frame : nullptr;
-    if (!is_nvcc_code && !frame.file.empty() && frame.line != 0 && !is_library_code(frame))
+    if (is_nvcc_code || frame.file.empty() || frame.line == 0) continue;
+    std::optional<bool> is_own = known.paths.is_own(frame.file);
+    if (!is_own && !frame.module.empty()) is_own = known.paths.is_own(frame.module);
+    if (!is_own && frame.module.empty() && !is_library_code(frame)) {
+      if (known.libraries.is_installed(frame.file)) continue;
+      if (known.libraries.is_outside_projects(frame.file)) {
+        if (outside_project == nullptr) outside_project = &frame;
+        continue;
+      }
+    }
+    if (is_own ? *is_own && !frame.is_transparent : !is_library_code(frame))
       return fmt::format("{}:{}", frame.file, frame.line);
   }
+  // On a thread that the project's code is not on, a line of doubtful origin is better than none.
+  if (outside_project != nullptr) return fmt::format("{}:{}", outside_project->file, outside_project->line);
   // Libraries generate code under this name too, so it is the user's only in a `python -c` with nothing
   // better.
   if (frames.empty() || frames.back().file != "<string>") return {};

@@ -5,7 +5,9 @@
 #include <vector>
 
 #include "replay/definitions.hpp"
+#include "replay/python_libraries.hpp"
 #include "replay/symbols/symbolizer.hpp"
+#include "trace/own_code.hpp"
 
 namespace kerntap::replay {
 
@@ -22,7 +24,17 @@ struct StackFrame {
 std::vector<StackFrame> merge_stacks(const Definition* native, const Definition* python,
                                      Symbolizer* symbolizer);
 
+// What is known of whose code a file is, beyond what its path shows.
+struct UserCode {
+  trace::CodePaths paths{};
+  PythonLibraries libraries{};
+};
+
 // "file:line" of the innermost frame in the user's own code, or nothing.
-std::string user_source(const std::vector<StackFrame>& frames);
+std::string user_source(const std::vector<StackFrame>& frames, UserCode& known);
+inline std::string user_source(const std::vector<StackFrame>& frames) {
+  UserCode nothing_known;
+  return user_source(frames, nothing_known);
+}
 
 }  // namespace kerntap::replay

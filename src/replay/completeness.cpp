@@ -111,18 +111,24 @@ std::vector<std::string> Completeness::conclude(const RecordedCycle& last, const
   detail(!trace.cupti.empty(), "cupti", trace.cupti);
   detail(!last.facts.notes.empty(), "warnings", json_list(last.facts.notes, json_string));
 
-  const std::string subject = info.cycle ? fmt::format("cycle {} of process {}", *info.cycle, info.pid)
-                                         : fmt::format("process {}", info.pid);
+  const std::string process = info.rank && last.status.is_worker == 0
+                                  ? fmt::format("rank {} (process {})", *info.rank, info.pid)
+                                  : fmt::format("process {}", info.pid);
+  const std::string subject = info.cycle ? fmt::format("cycle {} of {}", *info.cycle, process) : process;
   const bool has_stalled = last.status.end == EndReason::Stall;
+  // A worker that waits for work is no news.
+  const std::vector<std::string> sampled =
+      has_stalled && last.status.is_worker == 0 ? irregularities.sampled_threads : std::vector<std::string>();
   std::vector<std::string> lines;
   if (!info.complete)
     lines.push_back(fmt::format("warning: {} is incomplete: {}", subject, fmt::join(shortfalls_, "; ")));
-  if (info.complete && has_stalled && !irregularities.threads.empty())
+  if (info.complete && has_stalled && !(irregularities.threads.empty() && sampled.empty()))
     lines.push_back(fmt::format("warning: {} has stalled", subject));
   std::vector<std::string> waiting = irregularities.streams;
   if (has_stalled || !shortfall_of(last.status).empty())
     waiting.insert(waiting.begin(), irregularities.threads.begin(), irregularities.threads.end());
   detail(!waiting.empty(), "waiting", json_list(waiting, json_string));
+  waiting.insert(waiting.end(), sampled.begin(), sampled.end());
   for (const std::string& line : waiting) lines.push_back("  " + line);
 
   if (irregularities.bad_gpu_times > irregularities.untimed_work) {

@@ -11,8 +11,9 @@ namespace kerntap::replay {
 
 // What was going on when a cycle ended badly, for the closing message. Lists are cut; counts are not.
 struct Irregularities {
-  std::vector<std::string> threads;  // "thread 7 was inside a > b"
-  std::vector<std::string> streams;  // the oldest launch on each that never finished
+  std::vector<std::string> threads;          // "thread 7 was inside a > b"
+  std::vector<std::string> sampled_threads;  // "thread 7 was blocked at a.py:3"
+  std::vector<std::string> streams;          // the oldest launch on each that never finished
   std::uint64_t unfinished_launches = 0;
   std::uint64_t unfinished_graph_launches = 0;
   std::uint64_t bad_gpu_times = 0;

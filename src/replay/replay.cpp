@@ -3,6 +3,7 @@
 #include "replay/completeness.hpp"
 #include "replay/gpu_events.hpp"
 #include "replay/host_events.hpp"
+#include "replay/samples.hpp"
 #include "trace/occupancy.hpp"
 
 namespace kerntap::replay {
@@ -40,10 +41,27 @@ class Replayer {
     }
     gpu.find_unfinished_launches();
     gpu.find_unfinished_graphs();
+    read_samples(recorded, cycle);
     return is_whole_;
   }
 
  private:
+  // A dump's last recording with samples has those of the whole window, and earlier ones are earlier dumps'.
+  void read_samples(const RecordedCycle& recorded, CycleContext& cycle) {
+    Samples samples(trace_, cycle);
+    bool has_samples = false;
+    for (auto path = recorded.paths.rbegin();
+         path != recorded.paths.rend() && !has_samples && recorded.facts.sample_ns != 0; ++path) {
+      wire::RecordingReader(*path).read(
+          [](const BlockHeader& block) { return block.type == wire::BlockType::Samples; },
+          [&](const BlockHeader& block, wire::Bytes bytes) {
+            has_samples = true;
+            is_whole_ &= samples.read(bytes) || bytes.size() < block.size;
+          });
+    }
+    samples.finish();
+  }
+
   template <class Read>
   void read(const RecordedCycle& recorded, Role role, double weight, Read read_block) {
     const auto wanted = [role](const BlockHeader& block) {
@@ -78,13 +96,15 @@ RecordedCycle::RecordedCycle(std::uint32_t cycle_number, std::vector<std::filesy
     status.progress_ticks = std::max(status.progress_ticks, earlier.progress_ticks);
     size += reader.size();
     is_cut |= reader.size() < status.sealed_size;
-    reader.read([](const BlockHeader& block) { return block.type != wire::BlockType::Records; },
-                [this](const BlockHeader& block, wire::Bytes bytes) {
-                  if (bytes.size() < block.size) return;
-                  if (block.type == wire::BlockType::Facts) facts = wire::Facts::decode(bytes);
-                  if (block.type == wire::BlockType::Clock)
-                    clock.push_back(wire::load<wire::ClockPoint>(bytes));
-                });
+    reader.read(
+        [](const BlockHeader& block) {
+          return block.type == wire::BlockType::Facts || block.type == wire::BlockType::Clock;
+        },
+        [this](const BlockHeader& block, wire::Bytes bytes) {
+          if (bytes.size() < block.size) return;
+          if (block.type == wire::BlockType::Facts) facts = wire::Facts::decode(bytes);
+          if (block.type == wire::BlockType::Clock) clock.push_back(wire::load<wire::ClockPoint>(bytes));
+        });
   }
   // The recording that would have said why the cycle ended was never sealed, or never begun.
   if (status.end == wire::EndReason::Rotated || status.sealed_size == 0)
@@ -103,7 +123,9 @@ std::vector<std::string> replay(const std::vector<RecordedCycle>& cycles, trace:
   filters.begin(info);
 
   TraceContext trace{
-      filters, rows, info.devices, info.pid, options.scratch, StackTable(sink, options.symbolizer)};
+      filters,         rows,
+      info.devices,    info.pid,
+      options.scratch, StackTable(sink, options.symbolizer, {last.facts.own_code, last.facts.library_code})};
   std::uint64_t total_size = 1;
   for (const RecordedCycle& cycle : cycles) total_size += cycle.size;
   Replayer replayer(trace, options, total_size);

@@ -29,7 +29,7 @@ Site StackTable::look_up(const Definition* native, const Definition* python, con
     frames.push_back({"[backward]", "", "", 0});
     site = *forward;
   } else {
-    const std::string source = user_source(frames);
+    const std::string source = user_source(frames, user_code_);
     site.source = sources_.size() < kMostTexts ? sources_.id(source) : sources_.find(source).value_or(0);
   }
   site.frame = add_path(site.frame, frames);

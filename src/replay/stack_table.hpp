@@ -20,7 +20,8 @@ class StackTable {
   // Past this, new stacks keep their source line but have no frames.
   static constexpr std::size_t kMaxNodes = 1'000'000;
 
-  StackTable(trace::Sink& sink, Symbolizer* symbolizer) : sink_(sink), symbolizer_(symbolizer) {}
+  StackTable(trace::Sink& sink, Symbolizer* symbolizer, trace::CodePaths paths = {})
+      : sink_(sink), symbolizer_(symbolizer), user_code_{std::move(paths)} {}
 
   Site site(const Definition* native, const Definition* python) {
     return native != nullptr || python != nullptr ? look_up(native, python, nullptr) : Site{};
@@ -47,6 +48,7 @@ class StackTable {
 
   trace::Sink& sink_;
   Symbolizer* symbolizer_;
+  UserCode user_code_;
   Interner sources_;
   Interner frame_texts_;
   std::unordered_map<std::uint64_t, trace::FrameId> nodes_;  // by parent and frame text

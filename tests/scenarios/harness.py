@@ -53,12 +53,17 @@ def wait_until(condition, timeout=60):
     return result
 
 
+def is_on_sample_row(event):
+    return isinstance(event.get("tid"), int) and 20_000_000 <= event["tid"] < 30_000_000
+
+
 class Trace:
     def __init__(self, path):
         self.path = Path(path)
         self.json = json.loads(gzip.decompress(self.path.read_bytes()).decode("utf-8"))
         self.info = self.json["kerntap"]
-        self.events = self.json["traceEvents"]
+        # Samples and their rows differ from run to run. They are in `json`.
+        self.events = [event for event in self.json["traceEvents"] if not is_on_sample_row(event)]
 
     def of(self, category, name=None):
         """The spans and instants of a category, by start time."""

@@ -32,3 +32,13 @@ def resident_kib(pid: int, field: str = "VmRSS") -> int:
 
 def descriptor_count(pid: int) -> int:
     return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def cpu_seconds(pid: int, thread_name: str | None = None) -> float:
+    """Of its living threads, or of those with that name. 0 once the process is gone."""
+    try:
+        tasks = Path(f"/proc/{pid}/task").iterdir()
+        chosen = [task for task in tasks if thread_name in (None, (task / "comm").read_text().strip())]
+        return sum(int((task / "schedstat").read_text().split()[0]) for task in chosen) / 1e9
+    except OSError:
+        return 0

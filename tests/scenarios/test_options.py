@@ -35,6 +35,8 @@ EVIDENCE = {
     "python-calls": lambda trace: any(name.endswith(": step") for name in trace.counts("python_function")),
     "trace-id": lambda trace: trace.json.get("trace_id") == "nightly-42",
 }
+# The example of --stacks hides what these do, so they have test files of their own.
+NEED_STACKS = {"sample", "own-code", "library-code", "modules"}
 WINDOW = ["--step", "iteration", "--warmup-steps", "1", "--steps", "2"]
 
 
@@ -57,7 +59,7 @@ def shown_in(folder):
 
 def test_every_option_that_says_what_to_record_has_evidence():
     content = [option for option in options_table() if option["group"] == "What to record"]
-    assert {option["name"] for option in content} == set(EVIDENCE) - {"trace-id"}
+    assert {option["name"] for option in content} == set(EVIDENCE) - {"trace-id"} | NEED_STACKS
     assert all(option["commands"] == "run env trigger" for option in content)
 
 

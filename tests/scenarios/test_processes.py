@@ -163,7 +163,7 @@ def test_a_range_that_began_earlier_keeps_its_name_at_any_length(out):
     names = [(string.ascii_letters * 6)[length : 2 * length] for length in range(1, 40)] + ["x" * 300]
     script = " ".join(f"push={name}" for name in names) + " start launch=1 stop"
     trace = profile(out, "--capture", "api", *puppet(script), gpu=True).trace()
-    assert set(trace.counts("user_annotation")) == {name[:241] for name in names}
+    assert set(trace.counts("user_annotation")) == {name[:256] for name in names}
 
 
 LOOK_ALIKES = "a b ab ba aa aab aba c v w vw wv av bv vaw vbw ra ar asb bsb"

@@ -10,15 +10,17 @@ import subprocess
 import time
 from collections import Counter, defaultdict
 
-from harness import KERNTAP, PROGRAMS, SIMGPU, Trace, environment, kerntap
-from procfs import children_of, descriptor_count, resident_kib
+from harness import BUILT_PROGRAMS, KERNTAP, PROGRAMS, SIMGPU, Trace, environment, kerntap, wait_until
+from procfs import children_of, cpu_seconds, descriptor_count, resident_kib
 from puppetry import MANNERS, is_collector
 from pytorch import PYTHON
+from sampled import samples_in
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", "12"))
+IS_LONG = SECONDS >= 600
 SEED = int(os.environ.get("SOAK_SEED", "1"))
 # How far the last tenth may lie above the first. A short run is still filling its tables.
-ALLOWED = {"MiB": 8 if SECONDS >= 600 else 32, "descriptors": 4}
+ALLOWED = {"MiB": 8 if IS_LONG else 32, "descriptors": 4}
 
 
 class Soak:
@@ -27,10 +29,14 @@ class Soak:
         (self.collector,) = filter(is_collector, children_of(launcher))
         self.levels = defaultdict(list)
         self.tally = Counter()
+        self.chance = random.Random(SEED)
+
+    def processes(self):
+        lasting = {"server": self.server, "launcher": self.launcher, "collector": self.collector}
+        return lasting | dict(zip(["exporter"], children_of(self.collector), strict=False))
 
     def measure(self):
-        processes = {"server": self.server, "launcher": self.launcher, "collector": self.collector}
-        processes |= zip(["exporter"], children_of(self.collector), strict=False)
+        processes = self.processes()
         with contextlib.suppress(OSError, KeyError):  # a file or an exporter may go at any moment
             size = sum(path.stat().st_size for path in self.out.glob("recordings/*"))
             self.levels["disk", "MiB"].append(size / 2**20)
@@ -39,7 +45,12 @@ class Soak:
                 self.levels[name, "descriptors"].append(descriptor_count(pid))
 
     def dump(self):
-        done = kerntap("trigger", self.server, "--dump", "-q")
+        # A child's crash or an abandoned trigger may have begun another dump.
+        def unless_busy():
+            done = kerntap("trigger", self.server, "--dump", "-q")
+            return None if "already under way" in done.stderr else done
+
+        done = wait_until(unless_busy)
         assert done.returncode == 0, done.stderr
         traces = [Trace(path) for path in done.stdout.splitlines()]
         (trace,) = (trace for trace in traces if trace.info["pid"] == self.server)
@@ -55,6 +66,9 @@ class Soak:
         self.tally.update(dumps=1, happened=happened, written=len(requests), dropped=trace.info["dropped"])
         assert len(requests) == len(ranges), "a request was written twice"
         assert happened - len(requests) <= trace.info["dropped"], "requests are missing, and not counted"
+        if requests:
+            self.tally.update(samples=len(samples := samples_in(trace.json)))
+            assert any("soak_server.py" in sample["name"] for sample in samples), "the server was not sampled"
         if trace.info["dropped"] != 0:
             assert not trace.info["complete"]
             return
@@ -80,6 +94,24 @@ class Soak:
         for path in self.out.iterdir():
             shutil.rmtree(path, ignore_errors=True)
 
+    def stop_server(self):
+        os.kill(self.server, signal.SIGSTOP)
+        time.sleep(0.7)
+        os.kill(self.server, signal.SIGCONT)
+
+    def fill_disk(self):
+        """In a long run, sometimes for longer than kerntap waits for room."""
+        self.hold_switch("full", self.chance.choice([1, 7]) if IS_LONG else 1)
+
+    def pause_disk(self):
+        self.hold_switch("paused", 1.5)
+
+    def hold_switch(self, name, seconds):
+        switch = self.out.with_suffix(f".{name}")
+        switch.touch()
+        time.sleep(seconds)
+        switch.unlink()
+
     def abandon_trigger(self):
         with contextlib.suppress(subprocess.TimeoutExpired):
             kerntap("trigger", self.server, "--dump", timeout=0.02)
@@ -92,17 +124,25 @@ class Soak:
 
 
 def test_a_server_stays_level_and_accounts_for_every_request(tmp_path, out):
-    program = [PYTHON, PROGRAMS / "soak_server.py", MANNERS / "libchurn_small.so", tmp_path]
+    program = [
+        PYTHON,
+        PROGRAMS / "soak_server.py",
+        MANNERS / "libchurn_small.so",
+        tmp_path,
+        0.05 if IS_LONG else 0.01,
+    ]
     command = [
         str(word) for word in (SIMGPU / "run", KERNTAP, "-q", "-o", out, "--keep-last", "2s", *program)
     ]
     log = tmp_path / "log"
+    odd_disk = {"LD_PRELOAD": BUILT_PROGRAMS / "libodd_disk.so", "ODD_DISK_ROOT": out}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log.open("w"), "text": True}
-    with subprocess.Popen(command, env=environment(), start_new_session=True, **pipes) as launcher:
+    with subprocess.Popen(command, env=environment(odd_disk), start_new_session=True, **pipes) as launcher:
         try:
             soak = Soak(out, launcher.pid, int(launcher.stdout.readline() or 0))
             faults = [soak.stop_collector, soak.kill_exporter, soak.clear_folder, soak.abandon_trigger]
-            chance, began = random.Random(SEED), time.monotonic()
+            faults += [soak.stop_server, soak.fill_disk, soak.pause_disk]
+            chance, began = soak.chance, time.monotonic()
             time.sleep(3)  # until the window has left the imports behind
             while time.monotonic() - began < SECONDS:
                 soak.dump()
@@ -111,6 +151,7 @@ def test_a_server_stays_level_and_accounts_for_every_request(tmp_path, out):
                     (fault := chance.choice(faults))()
                     soak.tally[fault.__name__] += 1
                 time.sleep(chance.uniform(0, min(SECONDS / 10, 6)))
+            busy = {name: cpu_seconds(pid) for name, pid in soak.processes().items()}
             served = int(launcher.communicate(timeout=120)[0])
         finally:
             with contextlib.suppress(ProcessLookupError):
@@ -119,6 +160,7 @@ def test_a_server_stays_level_and_accounts_for_every_request(tmp_path, out):
     assert soak.tally["written"] > 0
 
     print(f"{served} requests served; {dict(soak.tally)}")
+    print("CPU seconds:", busy)
     levels = list(soak.first_and_last_tenth())
     for (name, unit), first, last in levels:
         print(f"{name:10}{first:8.1f} then {last:8.1f} {unit}")

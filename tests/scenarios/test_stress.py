@@ -14,11 +14,12 @@ from puppetry import MANNERS, QUICK_GPU, puppet, running
 
 FULL = "STRESS_FULL" in os.environ
 SEED = int(os.environ.get("STRESS_SEED", "1"))
+KILLS = int(os.environ.get("STRESS_KILLS", "1000" if FULL else "20"))
 
 
 def test_a_kill_at_any_moment_loses_nothing_that_was_published(tmp_path):
     chance = random.Random(SEED)
-    for kill in range(1000 if FULL else 20):
+    for kill in range(KILLS):
         out, counters, threads = tmp_path / "out", tmp_path / f"counters-{kill}", chance.randint(1, 3)
         with running(out, "-q", MANNERS / "publisher", counters, threads) as live:
             pid = int(live.line())
@@ -42,6 +43,7 @@ def test_a_kill_at_any_moment_loses_nothing_that_was_published(tmp_path):
             published,
         )
         shutil.rmtree(out, ignore_errors=True)
+        counters.unlink()
 
 
 def test_many_cycles_are_exact_with_level_memory_and_descriptors(out):
@@ -66,9 +68,10 @@ def test_many_cycles_are_exact_with_level_memory_and_descriptors(out):
         (n, True) for n in range(1, cycles + 1)
     ]
     assert run.stderr.count("--accumulate") == 1
-    for (descriptors_early, kib_early), (descriptors, kib) in zip(levels[1], levels[-1], strict=True):
-        assert descriptors <= descriptors_early + 1
-        assert kib < kib_early + 8192 or "TEST_SANITIZED" in os.environ
+    # A rare sample may lead the exporter to a library whose symbols it has not read yet.
+    for early, (descriptors, kib), allowed_mib in zip(levels[1], levels[-1], (8, 8, 32), strict=True):
+        assert descriptors <= early[0] + 1
+        assert kib < early[1] + 1024 * allowed_mib or "TEST_SANITIZED" in os.environ
 
 
 def test_threads_launch_while_others_fork_and_dlopen(tmp_path):

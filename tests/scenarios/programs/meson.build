@@ -16,3 +16,8 @@ endforeach
 executable('late_libtorch', 'late_libtorch.cpp', dependencies: [cuda_headers, dependency('dl')])
 shared_module('odd_disk', 'odd_disk.c')
 shared_module('named_range', 'named_range.c', dependencies: with_nvtx)
+foreach level : ['0', '2']
+  executable('planted_host_work', 'planted_host_work.cpp', name_suffix: 'O' + level, dependencies: [simgpu_runtime, threads],
+    override_options: ['debug=true', 'optimization=' + level])
+endforeach
+executable('refusing', 'refusing.c')

@@ -1,4 +1,4 @@
-"""soak_server.py PLUGIN FOLDER: serves numbered requests on "cuda" until standard input ends.
+"""soak_server.py PLUGIN FOLDER PAUSE: serves numbered requests on "cuda" until standard input ends.
 
 Every request does the same work, on a new thread. Between requests the server forks, loads libraries that
 were never seen before, and captures its graph again.
@@ -16,7 +16,7 @@ import threading
 
 import torch
 
-plugin, folder = sys.argv[1:]
+plugin, folder, pause = sys.argv[1:]
 torch.set_num_threads(1)
 model = torch.nn.Sequential(torch.nn.LayerNorm(16), torch.nn.GELU()).cuda()
 inputs, pool = torch.ones(4, 16, device="cuda"), torch.cuda.graph_pool_handle()
@@ -25,7 +25,7 @@ inputs, pool = torch.ones(4, 16, device="cuda"), torch.cuda.graph_pool_handle()
 def capture():
     graph = torch.cuda.CUDAGraph()
     with torch.no_grad(), torch.cuda.graph(graph, pool=pool):
-        model(inputs)  # line: captured
+        model(inputs)
     return graph
 
 
@@ -57,12 +57,12 @@ graph = capture()
 serve(0)
 print(os.getpid(), flush=True)
 for number in itertools.count(1):
-    if select.select([sys.stdin], [], [], 0.01)[0]:
+    if select.select([sys.stdin], [], [], float(pause))[0]:
         break
     thread = threading.Thread(target=serve, args=[number])
     thread.start()
     thread.join()
-    if number % 20 == 0:
+    if number % 25 == 0:
         load_new_library(number)
     if number % 100 == 0:
         fork(is_killed=number % 2000 == 0)

@@ -1,0 +1,44 @@
+"""Which line of a recorded stack is the user's."""
+
+import pytest
+from harness import profile
+from pytorch import PYTHON
+
+CALL = "import ctypes\n\n\ndef call():\n    ctypes.CDLL('libcudart.so.13').cudaDeviceSynchronize()\n"
+SCRIPT = """import helpers, on_path, targeted, packaged, threading
+helpers.call()
+on_path.call()
+targeted.call()
+packaged.call()
+threading.Thread(target=on_path.call).start()
+"""
+PLACES = (
+    "project/helpers.py",
+    "elsewhere/on_path/__init__.py",
+    "project/vendor/targeted/__init__.py",
+    "env/site-packages/packaged.py",
+)
+
+
+@pytest.mark.parametrize(
+    ("options", "sources"),
+    [
+        ([], ["helpers.py:5", "train.py:3", "train.py:4", "train.py:5", "on_path/__init__.py:5"]),
+        (
+            ["--own-code", "elsewhere", "--own-code=packaged.py", "--library-code", "project/helpers.py"],
+            ["train.py:2", "on_path/__init__.py:5", "train.py:4", "packaged.py:5", "on_path/__init__.py:5"],
+        ),
+    ],
+)
+def test_libraries_outside_site_packages_are_not_the_users(tmp_path, out, options, sources):
+    files = dict.fromkeys(PLACES, CALL) | {
+        "project/train.py": SCRIPT,
+        "project/vendor/targeted-1.0.dist-info/RECORD": "targeted/__init__.py,sha256=x,1\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    path = ":".join(str(tmp_path / name) for name in ("elsewhere", "project/vendor", "env/site-packages"))
+    run = profile(out, *options, PYTHON, "project/train.py", env={"PYTHONPATH": path}, cwd=tmp_path, gpu=True)
+    found = [call["args"]["source"] for call in run.trace().of("cuda_runtime")]
+    assert [source[-len(wanted) :] for source, wanted in zip(found, sources, strict=True)] == sources
