@@ -13,6 +13,7 @@ GROUPS = (
     "pytorch_options",
     "simulated",
     "threads",
+    "sampling",
     "report",
     "nsight",
     "gpu",

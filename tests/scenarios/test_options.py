@@ -33,10 +33,11 @@ EVIDENCE = {
     "overload-names": lambda trace: "aten::add.Tensor" in names(trace),
     "gc": lambda trace: "Python GC" in names(trace),
     "python-calls": lambda trace: any(name.endswith(": step") for name in trace.counts("python_function")),
+    "modules": lambda trace: "nn.Module: Identity_0" not in names(trace),
     "trace-id": lambda trace: trace.json.get("trace_id") == "nightly-42",
 }
 # The example of --stacks hides what these do, so they have test files of their own.
-NEED_STACKS = {"sample", "own-code", "library-code", "modules"}
+NEED_STACKS = {"sample", "own-code", "library-code"}
 WINDOW = ["--step", "iteration", "--warmup-steps", "1", "--steps", "2"]
 
 

@@ -41,7 +41,7 @@ TEST_CASE("every option reads the same from a flag, a variable and a file", "[op
     const Words needed = option.name.starts_with("dump-on-") ? Words{"--keep-last=1s"} : Words{};
     for (const Command command : {Command::Run, Command::Trigger}) {
       Words flags = needed;
-      flags.push_back(option.flag());
+      flags.push_back(option.is_switch() ? option.flag() + "=" + value : option.flag());
       if (!option.is_switch()) flags.push_back(value);
       if (!option.serves(command)) {
         CHECK_THROWS_WITH(parse(command, flags), ContainsSubstring("trigger"));
@@ -81,6 +81,16 @@ TEST_CASE("a flag beats a variable, which beats the file", "[options]") {
   CHECK_THAT(parsed.warnings[0], ContainsSubstring("a.conf:3: DURATION=1s has no effect beside --steps=4"));
 }
 
+TEST_CASE("paths of code add up within one source", "[options]") {
+  const ScopedVariable own("KERNTAP_OWN_CODE", "no/such:nor/this");
+  CHECK(run({}).own_code == Words{"no/such", "nor/this"});
+  const Options options = run({"--own-code=.", "--library-code=vendored", "--own-code=package"});
+  CHECK(options.own_code == Words{std::filesystem::current_path(), "package"});
+  CHECK(options.library_code == Words{"vendored"});
+  CHECK(configured("PROFILE_WITH_FLOPS=true").options.settings.content.shapes);
+  CHECK(!configured("PROFILE_WITH_MODULES=false").options.settings.content.modules);
+}
+
 TEST_CASE("the program inherits resolved values alone", "[options]") {
   const Scratch scratch;
   const ScopedVariable config("KERNTAP_CONFIG", scratch.write("a.conf", "OUTPUT=./out/"));
@@ -115,6 +125,7 @@ TEST_CASE("a mistake is answered with its fix", "[options]") {
       {{"--duration", "2"}, "--duration 2: add a unit, as in 2s or 2ms."},
       {{"--duration", "-2s"}, "expected a time"},
       {{"--duration=1e30s"}, "too large"},
+      {{"--sample", "1us"}, "from 100us to 60s, or off"},
       {{"--steps", "0"}, "from 1 to"},
       {{"--stacks", "pyhton"}, "expected all, native, python or none. Did you mean python?"},
       {{"--capture", "range"}, "name the range"},

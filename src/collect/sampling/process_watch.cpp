@@ -54,6 +54,14 @@ void ProcessWatch::note_growth(const ChunkWatch::Growth& growth) {
   writer.counts.reset();
 }
 
+// Python's new threads show in its own list. Others without events show here alone, and listing a few costs
+// little.
+wire::Ticks ProcessWatch::time_between_listings() {
+  const wire::Ticks longest = pace_.ticks(kListEveryNs);
+  return observer_.python() != nullptr ? longest
+                                       : std::min(longest, (2 * kSurveyEvery + threads_.size()) * period_);
+}
+
 void ProcessWatch::list_threads() {
   listed_ = now_;
   const std::vector<std::uint32_t> tids = threads_of(pid_);
@@ -203,7 +211,7 @@ std::int64_t ProcessWatch::visit(const SamplingPlan& plan, const Pace& pace, wir
   period_ = std::max<wire::Ticks>(pace.ticks(plan.period_ns), 1);
   const wire::Ticks dump_moment = log_.look_wanted();
   for (const ChunkWatch::Growth& growth : chunks_.scan()) note_growth(growth);
-  if (now_ - listed_ >= pace.ticks(kListEveryNs) || dump_moment != 0) list_threads();
+  if (now_ - listed_ >= time_between_listings() || dump_moment != 0) list_threads();
   if (log_.has_obstacle()) return 1;
   if (now_ - surveyed_ >= kSurveyEvery * period_ || dump_moment != 0) survey_python();
 

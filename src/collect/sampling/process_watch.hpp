@@ -59,6 +59,7 @@ class ProcessWatch {
 
   Thread& thread(std::uint32_t tid);
   void note_growth(const ChunkWatch::Growth& growth);
+  wire::Ticks time_between_listings();
   void list_threads();
   void survey_python();
   void trim_log(wire::Ticks progress);

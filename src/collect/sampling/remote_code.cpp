@@ -57,9 +57,11 @@ std::optional<std::int64_t> line_in_locations(std::string_view table, std::int64
 std::optional<std::uint32_t> RemoteCode::line_at(std::int64_t offset) {
   if (offset < 0 || offset % kInstructionSize != 0) return std::nullopt;
   if (const auto known = lines_.find(offset); known != lines_.end()) return known->second;
-  const auto line = (has_plain_table_ ? line_in_pairs : line_in_locations)(table_, first_line_, offset);
+  const auto line =
+      (has_plain_table_ ? line_in_pairs : line_in_locations)(table_, identity_.first_line, offset);
   if (!line) return std::nullopt;
-  return lines_[offset] = static_cast<std::uint32_t>(*line > 0 && *line <= INT_MAX ? *line : first_line_);
+  return lines_[offset] =
+             static_cast<std::uint32_t>(*line > 0 && *line <= INT_MAX ? *line : identity_.first_line);
 }
 
 std::optional<std::string> RemoteCodes::read_text(const RemoteMemory& memory, RemoteAddress text) const {
@@ -68,8 +70,8 @@ std::optional<std::string> RemoteCodes::read_text(const RemoteMemory& memory, Re
   if (!memory.read(text, head)) return std::nullopt;
   const unsigned flags = field_of<unsigned char>(head, kFlagsOfText);
   const std::size_t width = flags >> 2U & 7U;
-  if (width != 1 && width != 2 && width != 4) return std::nullopt;
-  if ((flags & kCompact) == 0) return "?";  // a subclass of str
+  // Only a subclass of str is not compact.
+  if ((flags & kCompact) == 0 || (width != 1 && width != 2 && width != 4)) return std::nullopt;
   std::string raw(std::min<std::uint64_t>(field_of(head, kLengthOfObject), PATH_MAX) * width, '\0');
   const Layout& layout = build_.layout;
   if (!memory.read(text + ((flags & kAscii) != 0 ? layout.ascii_size : layout.unicode_size), raw))
@@ -87,43 +89,51 @@ std::optional<std::string> RemoteCodes::read_text(const RemoteMemory& memory, Re
   return utf8;
 }
 
-RemoteCode* RemoteCodes::find(const RemoteMemory& memory, RemoteAddress address, wire::Bytes head) {
-  if (field_of(head, kTypeOfObject) != build_.code_type) return nullptr;
-  const RemoteAddress name = field_of(head, build_.qualified_name);
-  const RemoteAddress file = field_of(head, build_.file);
-  const RemoteAddress table = field_of(head, build_.line_table);
-  const int first_line = field_of<int>(head, build_.first_line);
-  const std::array<std::uint64_t, 5> identity{name, file, table, static_cast<std::uint64_t>(first_line),
-                                              field_of(head, kLengthOfObject)};
-  if (const auto known = known_.find(address); known != known_.end() && known->second.identity_ == identity)
-    return &known->second;
+RemoteCode::Identity RemoteCodes::identity_of(wire::Bytes head) const {
+  return {field_of(head, build_.qualified_name), field_of(head, build_.file),
+          field_of(head, build_.line_table), field_of<int>(head, build_.first_line),
+          field_of(head, kLengthOfObject)};
+}
 
+std::optional<RemoteCode> RemoteCodes::read_code(const RemoteMemory& memory,
+                                                 const RemoteCode::Identity& identity) const {
   RemoteCode code;
   code.identity_ = identity;
   code.has_plain_table_ = build_.layout.minor_version == 10;
-  code.first_line_ = first_line;
   // From 3.13 on, a frame with no source lies under a call to __init__.
-  if (first_line != 0 || name != file) {
-    const auto function = read_text(memory, name);
-    const auto path = read_text(memory, file);
-    const std::uint64_t table_size = memory.value(table + kLengthOfObject).value_or(kLongestTable);
-    if (!function || !path || table_size >= kLongestTable) return nullptr;
-    code.table_.resize(table_size);
-    if (!memory.read(table + kDataOfBytes, code.table_)) return nullptr;
-    code.name = std::make_shared<const FunctionName>(FunctionName{*function, *path});
-  }
-  // It may have been freed meanwhile, and its parts with it.
-  std::vector<char> again(head.size());
-  if (!memory.read(address, again) || field_of<std::uint32_t>(again, 0) == 0 ||
-      field_of(again, build_.qualified_name) != name || field_of(again, build_.line_table) != table)
+  if (identity.first_line == 0 && identity.name == identity.file) return code;
+  const auto function = read_text(memory, identity.name);
+  const auto path = read_text(memory, identity.file);
+  const std::uint64_t table_size = memory.value(identity.table + kLengthOfObject).value_or(kLongestTable);
+  if (!function || !path || table_size >= kLongestTable) return std::nullopt;
+  code.table_.resize(table_size);
+  if (!memory.read(identity.table + kDataOfBytes, code.table_)) return std::nullopt;
+  code.name = std::make_shared<const FunctionName>(FunctionName{*function, *path});
+  return code;
+}
+
+RemoteCode* RemoteCodes::find(const RemoteMemory& memory, RemoteAddress address, wire::Bytes head) {
+  if (field_of(head, kTypeOfObject) != build_.code_type) return nullptr;
+  const RemoteCode::Identity identity = identity_of(head);
+  if (const auto known = known_.find(address); known != known_.end() && known->second.identity_ == identity)
+    return &known->second;
+
+  // It may be freed meanwhile, and its parts with it. So they are read twice, and it must be alive in
+  // between.
+  std::optional<RemoteCode> code = read_code(memory, identity);
+  std::vector<char> head_again(head.size());
+  if (!code || !memory.read(address, head_again) || field_of<std::uint32_t>(head_again, 0) == 0 ||
+      identity_of(head_again) != identity)
     return nullptr;
+  const std::optional<RemoteCode> again = read_code(memory, identity);
+  if (!again || again->table_ != code->table_ || (code->name && *again->name != *code->name)) return nullptr;
 
   if (size_ > kMostBytes) {
     known_.clear();
     size_ = 0;
   }
-  size_ += kBytesPerCode + std::min(code.table_.size(), kMostBytes / 8);
-  return &(known_[address] = std::move(code));
+  size_ += kBytesPerCode + std::min(code->table_.size(), kMostBytes / 8);
+  return &(known_[address] = std::move(*code));
 }
 
 }  // namespace kerntap::collect

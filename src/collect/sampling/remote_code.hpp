@@ -28,9 +28,17 @@ class RemoteCode {
  private:
   friend class RemoteCodes;
 
-  std::array<std::uint64_t, 5> identity_{};  // a freed object's address is soon another's
+  // A freed object's address is soon another's.
+  struct Identity {
+    RemoteAddress name = 0, file = 0, table = 0;
+    int first_line = 0;
+    std::uint64_t length = 0;
+
+    bool operator==(const Identity&) const = default;
+  };
+
+  Identity identity_;
   bool has_plain_table_ = false;
-  int first_line_ = 0;
   std::string table_;
   std::unordered_map<std::int64_t, std::uint32_t> lines_;
 };
@@ -44,6 +52,9 @@ class RemoteCodes {
   RemoteCode* find(const RemoteMemory& memory, RemoteAddress address, wire::Bytes head);
 
  private:
+  [[nodiscard]] RemoteCode::Identity identity_of(wire::Bytes head) const;
+  [[nodiscard]] std::optional<RemoteCode> read_code(const RemoteMemory& memory,
+                                                    const RemoteCode::Identity& identity) const;
   [[nodiscard]] std::optional<std::string> read_text(const RemoteMemory& memory, RemoteAddress text) const;
 
   PythonBuild build_;

@@ -58,7 +58,7 @@ struct Visited {
         watch(subject->pid, *subject->area, *subject->log, subject->cpu_clock_refusal) {}
 
   // Returns the time until its next visit, or 0 if it is not being recorded.
-  std::int64_t visit(const Pace& pace) {
+  std::int64_t visit(const Pace& pace) try {
     const wire::SegmentInfo& segment = subject->area->segments[plan.epoch % wire::kSegmentSlots];
     const bool is_recording = plan.epoch == 0 || (segment.state.load() == wire::SegmentState::Recording &&
                                                   segment.epoch == plan.epoch);
@@ -69,6 +69,11 @@ struct Visited {
     was_recording = is_sampled && is_recording;
     if (was_recording) return periods * plan.period_ns;
     watch.rest();
+    subject->log->answer_look();
+    return 0;
+  } catch (const std::bad_alloc&) {
+    watch.rest();
+    subject->log->note_obstacle("kerntap ran out of memory");
     subject->log->answer_look();
     return 0;
   }

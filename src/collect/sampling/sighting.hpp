@@ -12,6 +12,8 @@ namespace kerntap::collect {
 struct FunctionName {
   std::string function;
   std::string file;
+
+  bool operator==(const FunctionName&) const = default;
 };
 
 struct SeenPythonFrame {

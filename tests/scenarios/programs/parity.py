@@ -7,6 +7,8 @@ import threading
 
 import torch
 
+NOTHING = torch.nn.Identity()
+
 
 def elsewhere():
     torch.ones(2).cos()
@@ -15,6 +17,7 @@ def elsewhere():
 def step():
     with torch.profiler.record_function("iteration"):
         torch.add(torch.ones(4, 3), torch.ones(4, 3))
+        NOTHING(None)
         gc.collect(0)
         thread = threading.Thread(target=elsewhere)
         thread.start()
