@@ -7,9 +7,11 @@
 #include <link.h>
 #include <sys/auxv.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <cstdlib>
+#include <span>
 
 #include "support/descriptor.hpp"
 #include "wire/processor.hpp"
@@ -32,6 +34,18 @@ std::optional<std::int64_t> saved_at(Dwarf_Frame* frame, int number) {
       steps[0].atom != DW_OP_call_frame_cfa || steps[1].atom != DW_OP_plus_uconst)
     return std::nullopt;
   return static_cast<std::int64_t>(steps[1].number);
+}
+
+// The linker gives all stubs for calls into other libraries one expression: the stack pointer plus 8, and 8
+// more past the place in each stub's 16 bytes where it has pushed its number.
+std::optional<std::int64_t> frame_address_in_plt(std::span<const Dwarf_Op> steps, std::uint64_t address) {
+  constexpr std::array<unsigned, 4> kBefore{DW_OP_breg7, DW_OP_breg16, DW_OP_lit15, DW_OP_and};
+  constexpr std::array<unsigned, 4> kAfter{DW_OP_ge, DW_OP_lit3, DW_OP_shl, DW_OP_plus};
+  if (steps.size() != 9 || !std::ranges::equal(steps.first(4), kBefore, {}, &Dwarf_Op::atom) ||
+      !std::ranges::equal(steps.last(4), kAfter, {}, &Dwarf_Op::atom))
+    return std::nullopt;
+  const bool has_pushed = DW_OP_lit0 + address % 16 >= steps[4].atom;
+  return static_cast<std::int64_t>(steps[0].number) + (has_pushed ? 8 : 0);
 }
 
 }  // namespace
@@ -95,9 +109,15 @@ CallerRule CallFrameTable::row_at(std::uint64_t address) {
   Dwarf_Op* steps = nullptr;
   std::size_t count = 0;
   const auto return_address = saved_at(found, return_register);
-  if (!return_address || dwarf_frame_cfa(found, &steps, &count) != 0 || count != 1 ||
-      steps->atom != DW_OP_bregx)
-    return rule;
+  if (!return_address || dwarf_frame_cfa(found, &steps, &count) != 0) return rule;
+  if (const auto frame_address = frame_address_in_plt({steps, count}, address)) {
+    return {.begin = address,
+            .end = address + 1,
+            .has_caller = true,
+            .frame_address = *frame_address,
+            .return_address = *return_address};
+  }
+  if (count != 1 || steps->atom != DW_OP_bregx) return rule;
   const auto base = static_cast<int>(steps->number);
   rule.from_frame_pointer = base == kUnwindNames.frame_pointer;
   rule.has_caller = rule.from_frame_pointer || base == kUnwindNames.stack_pointer;
