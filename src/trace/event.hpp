@@ -178,7 +178,7 @@ class Sink {
   // Events come in no order of time. A recording sends all host events before any GPU work.
   virtual void event(const Event& event) = 0;
   virtual void flow(const FlowEnd& /*end*/) {}
-  // No source makes these two yet, and no writer stores them.
+  // No source makes counters yet, and no writer stores them.
   virtual void counter(const Counter& /*counter*/) {}
   virtual void sample(const Sample& /*sample*/) {}
   // A recording sends a frame before its first use. A JSON file may send it at any point.

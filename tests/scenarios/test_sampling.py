@@ -150,7 +150,10 @@ def test_slow_collation_is_found_in_the_worker(out):
     (worker,) = run.traces("*/workers/*.gz")
     assert (worker.info["worker"], worker.info["parent"]) == (True, run.trace().info["pid"])
     found = seconds_by_mark(samples_in(worker.json), program)["collate"]
-    assert found["running"] == pytest.approx(json.loads(run.stdout)["took"]["collate"], rel=0.1)
+    truth = json.loads(run.stdout)
+    # The first collation may come before the worker's first event, and so before it is recorded.
+    whole = truth["took"]["collate"]
+    assert 0.9 * (whole - truth["first"]) < found["running"] < 1.1 * whole
 
 
 def test_no_stack_is_made_up_of_two_moments(out):

@@ -21,7 +21,8 @@ std::optional<std::int64_t> line_in_pairs(std::string_view table, std::int64_t l
   for (; table.size() >= 2; table.remove_prefix(2)) {
     const auto change = static_cast<signed char>(table[1]);
     if (change != kNoLine) line += change;
-    if ((offset -= static_cast<unsigned char>(table[0])) < 0) return line;
+    offset -= static_cast<unsigned char>(table[0]);
+    if (offset < 0) return line;
   }
   return std::nullopt;
 }
@@ -47,7 +48,8 @@ std::optional<std::int64_t> line_in_locations(std::string_view table, std::int64
     const unsigned form = first >> 3U & 15U;
     if (form == kWithoutColumns || form == kLong) line += signed_number(table.substr(index + 1));
     if (form >= kOnSameLine && form < kWithoutColumns) line += form - kOnSameLine;
-    if ((offset -= ((first & 7) + 1) * kInstructionSize) < 0) return line;
+    offset -= ((first & 7) + 1) * kInstructionSize;
+    if (offset < 0) return line;
   }
   return std::nullopt;
 }

@@ -10,14 +10,14 @@ batches, seconds = int(sys.argv[1]), float(sys.argv[2])
 
 
 def collate(rows):
-    batch = torch.stack(rows)
     began = time.perf_counter()
     # fmt: off
     while time.perf_counter() - began < seconds: pass  # line: collate  # noqa: E701
     # fmt: on
     elapsed = time.perf_counter() - began
-    return batch * 2, elapsed
+    return torch.stack(rows), elapsed
 
 
 loader = torch.utils.data.DataLoader(list(torch.ones(batches, 4)), collate_fn=collate, num_workers=1)
-print(json.dumps({"took": {"collate": sum(elapsed for _, elapsed in loader)}}))
+took = [elapsed for _, elapsed in loader]
+print(json.dumps({"took": {"collate": sum(took)}, "first": took[0]}))

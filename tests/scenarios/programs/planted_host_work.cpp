@@ -26,7 +26,7 @@ using Seconds = std::chrono::duration<double>;
 // clang-format on
 
 int main(int count, char** arguments) {
-  const Seconds length(std::atof(arguments[2]));
+  const Seconds length(std::strtod(arguments[2], nullptr));
   Seconds took[3]{};
   const auto timed = [&](int index, void (*work)(Seconds)) {
     if (count > 3) cudaDeviceSynchronize();
@@ -36,7 +36,7 @@ int main(int count, char** arguments) {
   };
   cudaDeviceSynchronize();
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  for (int step = std::atoi(arguments[1]); step > 0; --step) {
+  for (long step = std::strtol(arguments[1], nullptr, 10); step > 0; --step) {
     timed(0, compute);
     timed(1, rest);
     timed(2, join);
