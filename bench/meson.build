@@ -7,3 +7,4 @@ executable('events', 'events.cpp', name_suffix: 'sim-static', cpp_args: '-DBENCH
   dependencies: [wire, simgpu_static_runtime])
 shared_module('empty_client', 'empty_client.cpp', dependencies: cuda_headers, link_with: simgpu_libcupti)
 executable('first_launch', 'first_launch.cpp', dependencies: [wire, simgpu_runtime, threads])
+executable('pipeline', 'pipeline.cpp', dependencies: [cuda_headers, simgpu_runtime, dependency('dl')])

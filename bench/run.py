@@ -15,6 +15,7 @@ GROUPS = (
     "threads",
     "sampling",
     "report",
+    "predictions",
     "nsight",
     "gpu",
 )

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "analysis/summary/path_marks.hpp"
 #include "formats/readers.hpp"
 #include "formats/tables_writer.hpp"
 #include "formats/writers.hpp"
@@ -50,10 +51,11 @@ struct Outcome {
 }  // namespace
 
 int convert_command(const Arguments& arguments) {
-  const CommandLine line(
-      "convert", kUsage,
-      {{"format", "FORMAT", "json, perfetto or tables"}, {"output,o", "OUT", "The file or folder to write"}},
-      arguments);
+  const CommandLine line("convert", kUsage,
+                         {{"format", "FORMAT", "json, perfetto or tables"},
+                          {"output,o", "OUT", "The file or folder to write"},
+                          {"mark-path", nullptr, "Add the critical path, as a row of its own"}},
+                         arguments);
   if (line.asked_for_help()) return 0;
   if (line.operands().empty()) line.reject("name a trace, or a folder of traces");
   const std::string word = line.text("format").value_or("");
@@ -83,7 +85,9 @@ int convert_command(const Arguments& arguments) {
     const auto writer =
         tables ? formats::open_tables_writer(out, names[index]) : open_writer(format, target(index));
     try {
-      return {.left_out = files[index].read(*writer)};
+      if (!line.has("mark-path")) return {.left_out = files[index].read(*writer)};
+      analysis::PathMarks marks(*writer, files[index].path);
+      return {.left_out = files[index].read(marks)};
     } catch (const Error& error) {
       if (files[index].named) throw;
       return {.why_skipped = error.what(),

@@ -1,6 +1,7 @@
 #include "analysis/render/renderings.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <charconv>
 
@@ -135,7 +136,7 @@ int report_command(const Arguments& arguments) {
   } else if (page) {
     print_result(fmt::format("Wrote {}\n", printable(*page)));
   } else {
-    print_result(text_report(summary, rows));
+    print_result(text_report(summary, rows, analysis::Terminal::of(STDOUT_FILENO)));
   }
   return 0;
 }

@@ -13,6 +13,7 @@
 #include "support/failure_text.hpp"
 #include "support/say.hpp"
 #include "wire/greeting.hpp"
+#include "wire/recording_format.hpp"
 
 namespace kerntap::launcher {
 namespace {
@@ -123,6 +124,28 @@ std::string what_was_meant(const std::string& program) {
   return options::suggestion(program, words);
 }
 
+// `kerntap view out` would otherwise start the system's editor of that name, and profile it.
+void refuse_guessed_command(const Arguments& arguments) {
+  constexpr std::array kGuesses{"view",    "top",     "show",    "open",   "stats", "stat",
+                                "summary", "analyze", "analyse", "list",   "info",  "print",
+                                "display", "inspect", "compare", "export", "less",  "more"};
+  if (arguments.size() < 2 || std::ranges::find(kGuesses, arguments[0]) == kGuesses.end()) return;
+  const std::string& operand = arguments[1];
+  std::error_code unknown;
+  const bool is_traces =
+      operand.ends_with(".json.gz") || operand.ends_with(".pftrace") ||
+      std::ranges::any_of(std::filesystem::directory_iterator(operand, unknown), [](const auto& entry) {
+        const std::string name = entry.path().filename();
+        return wire::is_cycle_folder(entry.path()) || name.ends_with(".json.gz") ||
+               name.ends_with(".trace.json") || name.ends_with(".pftrace");
+      });
+  if (!is_traces) return;
+  throw Error(fmt::format(
+      "{0} is no command of kerntap's. To read the traces, use `kerntap report {1}`, or add `--html FILE` "
+      "for a page. To profile the program {0}, use `kerntap -- {0} ...`",
+      arguments[0], operand));
+}
+
 int profile(const options::Parsed& parsed) {
   if (parsed.operands.empty()) throw Error("no program to profile; try `kerntap ./app`, or `kerntap --help`");
   const std::string& program = parsed.operands.front();
@@ -163,6 +186,7 @@ int profile(const options::Parsed& parsed) {
 
 int run_command(const Arguments& arguments) {
   try {
+    refuse_guessed_command(arguments);
     const options::Parsed parsed = options::parse(options::Command::Run, arguments);
     if (!parsed.help) return profile(parsed);
     fmt::print("{}", kHelp);

@@ -11,6 +11,21 @@ namespace kerntap::collect {
 namespace {
 
 constexpr std::size_t kMostListed = 8;
+constexpr std::int64_t kVerdictPatienceNs = 3 * wire::kSecond;
+
+// As a shell reads it.
+std::string for_shell(const std::filesystem::path& folder) {
+  std::error_code unknown;
+  const std::string near = std::filesystem::proximate(folder, unknown);
+  std::string text = unknown || near.starts_with("..") || near.starts_with('-') ? folder.string() : near;
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::strchr("/._-+", c) != nullptr;
+  };
+  if (std::ranges::all_of(text, is_plain)) return text;
+  for (std::size_t at = text.find('\''); at != std::string::npos; at = text.find('\'', at + 4))
+    text.replace(at, 1, R"('\'')");
+  return '\'' + text + '\'';
+}
 
 bool holds_cycles(const std::filesystem::path& folder) {
   std::error_code ignored;
@@ -32,6 +47,9 @@ void ClosingMessage::on_result(const ExportResult& result) {
   }
   if (result.path.empty()) return;
   ++traces_;
+  // A rank with no trace may only be late with it.
+  verdict_ = result.verdict;
+  verdict_due_ns_ = wire::clock_ns() + (result.has_all_ranks ? kVerdictPatienceNs / 10 : kVerdictPatienceNs);
   if (is_on_demand) {
     if (!run_.options.quiet) say("wrote {}", result.path);
   } else if (first_paths_.size() < kMostListed) {
@@ -39,6 +57,16 @@ void ClosingMessage::on_result(const ExportResult& result) {
   } else {
     last_path_ = result.path;
   }
+}
+
+void ClosingMessage::tick(std::int64_t now_ns) {
+  if (!verdict_.empty() && now_ns >= verdict_due_ns_ &&
+      !run_.storage.has_pending([](std::uint32_t, int) { return true; }))
+    give_verdict();
+}
+
+void ClosingMessage::give_verdict() {
+  if (!verdict_.empty()) say("{}", std::exchange(verdict_, {}));
 }
 
 void ClosingMessage::on_process_ended(const Process& process, const Ending& ending) {
@@ -108,6 +136,7 @@ void ClosingMessage::explain_missing_steps() {
 
 void ClosingMessage::print(int signal, bool some_still_run) {
   if (signal != 0) failure_ = "the program " + ended_by(signal);
+  give_verdict();
   explain_missing_steps();
   if (!any_joined_ && !some_still_run && refusal_.empty() && run_.folder.has_other_collectors()) {
     say("the program ran in another network namespace or on another host, where it started a collector of "
@@ -137,6 +166,7 @@ void ClosingMessage::print(int signal, bool some_still_run) {
   for (const std::string& path : first_paths_) say("wrote {}", path);
   if (!last_path_.empty()) say("wrote {} traces in all, the last being {}", traces_, last_path_);
   run_.exports.print_overview();
+  fmt::print(stderr, "Next:      kerntap report {}\n", printable(for_shell(run_.options.output)));
 }
 
 }  // namespace kerntap::collect

@@ -14,6 +14,7 @@ class ClosingMessage {
   explicit ClosingMessage(Run& run) : run_(run) {}
 
   void on_result(const ExportResult& result);
+  void tick(std::int64_t now_ns);
   void on_process_ended(const Process& process, const Ending& ending);
   void on_refusal(const std::string& cause) { refusal_ = cause; }
   void on_shim_unused() { shim_was_loaded_ = true; }
@@ -29,12 +30,15 @@ class ClosingMessage {
   [[nodiscard]] std::string why_nothing_joined(int signal) const;
   [[nodiscard]] std::string why_no_trace() const;
   void explain_missing_steps();
+  void give_verdict();
 
   Run& run_;
   std::vector<std::string> first_paths_;
   std::string last_path_;
   std::string refusal_;
   std::string failure_;  // how the program, or else the first process to fail, ended
+  std::string verdict_;  // on a hang, not yet given
+  std::int64_t verdict_due_ns_ = 0;
   std::size_t traces_ = 0;
   std::size_t traces_with_warnings_ = 0;
   std::vector<int> unrecorded_;

@@ -59,6 +59,7 @@ class Collector {
         captures_.on_result(result);
         closing_.on_result(result);
       }
+      closing_.tick(now_ns);
       drain(now_ns);
       captures_.tick(now_ns, launcher_ && program_ended_ns_ == 0);
       if (is_idle() && !std::exchange(has_tried_again_, true)) run_.storage.try_again();

@@ -31,6 +31,8 @@ struct ExportResult {
   std::string path;                   // empty if no trace was written
   std::vector<std::string> warnings;  // why not, or what the trace lacks
   bool may_work_later = false;        // it failed, and its recordings are still there
+  std::string verdict{};              // on a hang, from the cycle's traces so far
+  bool has_all_ranks = false;
 };
 
 class Exports {
@@ -45,7 +47,7 @@ class Exports {
   virtual std::vector<ExportResult> take_results(bool show_progress) = 0;
   // The jobs that have no result yet.
   [[nodiscard]] virtual std::vector<const ExportJob*> pending() const = 0;
-  // Prints the closing table.
+  // Prints the step time, the top findings and the top costs.
   virtual void print_overview() = 0;
 };
 

@@ -11,9 +11,10 @@
 #include <cstring>
 #include <optional>
 
-#include "analysis/summary/overview.hpp"
+#include "analysis/render/terminal.hpp"
 #include "collect/procfs.hpp"
 #include "export/recordings_to_traces.hpp"
+#include "export/run_digest.hpp"
 #include "support/error.hpp"
 #include "support/say.hpp"
 #include "wire/ticks.hpp"
@@ -63,17 +64,6 @@ collect::ExportJob job_in(const Fields& message, std::vector<replay::HeldCopy>& 
           message[3]};
 }
 
-std::string text_of(const analysis::Overview& overview) {
-  char* bytes = nullptr;
-  std::size_t size = 0;
-  std::FILE* stream = open_memstream(&bytes, &size);
-  overview.print(stream);
-  std::fclose(stream);
-  std::string text(bytes, size);
-  std::free(bytes);
-  return text;
-}
-
 bool has_message(int socket) {
   char first = 0;
   return recv(socket, &first, 1, MSG_PEEK | MSG_DONTWAIT) >= 0 || errno != EAGAIN;
@@ -87,33 +77,29 @@ int serve_exports(const std::vector<std::string>& arguments) {
   [[maybe_unused]] const int niceness = nice(5);
   const bool accumulate = !arguments.empty() && arguments.front() == "accumulate";
   replay::Symbolizer symbolizer;
-  std::optional<analysis::Overview> overview(std::in_place);
-  std::uint32_t overview_cycle = 0;
+  RunDigest digest(accumulate);
 
   for (Fields message = receive_message(kChildSocket); !message.empty();
        message = receive_message(kChildSocket)) {
     if (message[0] == "overview") {
-      send_message(kChildSocket, {text_of(*overview)});
+      send_message(kChildSocket, {digest.closing_lines(std::stoul(message[1]))});
       continue;
     }
     std::vector<replay::HeldCopy> copies;
     const collect::ExportJob job = job_in(message, copies);
     symbolizer.use_copies(std::move(copies));
-    if (job.cycle > overview_cycle && !accumulate) {
-      overview.emplace();
-      overview_cycle = job.cycle;
-    }
     std::int64_t reported_ns = wire::clock_ns();
     const auto report = [&](double share_done) {
       if (wire::clock_ns() - reported_ns < kProgressPeriodNs) return;
       reported_ns = wire::clock_ns();
       send_message(kChildSocket, {"progress", std::to_string(static_cast<int>(share_done * 100))});
     };
-    const bool is_summed = job.cycle != 0 && job.cycle >= overview_cycle && message[0] != "job again";
-    const collect::ExportResult result =
-        export_recordings(job, {message[0] != "job without symbols" ? &symbolizer : nullptr,
-                                is_summed ? &*overview : nullptr, report});
-    Fields answer{result.may_work_later ? "failure" : "result", result.path};
+    const bool is_summed = digest.turn_to(job.cycle) && message[0] != "job again";
+    const collect::ExportResult result = export_recordings(
+        job,
+        {message[0] != "job without symbols" ? &symbolizer : nullptr, is_summed ? &digest : nullptr, report});
+    Fields answer{result.may_work_later ? "failure" : "result", result.path,
+                  is_summed ? digest.verdict() : "", digest.has_all_ranks() ? "all ranks" : ""};
     answer.insert(answer.end(), result.warnings.begin(), result.warnings.end());
     send_message(kChildSocket, answer);
   }
@@ -160,7 +146,7 @@ void Exporter::try_failed_again() {
 
 void Exporter::send_next_job() {
   if (!socket_) start();
-  // A failed attempt may have added to the closing table already.
+  // A failed attempt may have added to the closing lines already.
   const char* kind = jobs_.front().failures > 0 ? "job again" : "job";
   send_message(socket_.get(), message_for(is_retry_ ? "job without symbols" : kind, jobs_.front().job));
 }
@@ -210,7 +196,8 @@ collect::ExportResult Exporter::result_of(const collect::ExportJob& job, const F
             {},
             {fmt::format("error: {}; the recording stays at {}", crash_, job.recordings.back().string())}};
   collect::ExportResult result{
-      job.cycle, answer[1], {answer.begin() + 2, answer.end()}, answer[0] == "failure"};
+      job.cycle, answer[1],         {answer.begin() + 4, answer.end()}, answer[0] == "failure",
+      answer[2], !answer[3].empty()};
   if (is_retry_ && !result.path.empty())
     result.warnings.push_back(
         fmt::format("warning: {}, so {} was written without symbols", crash_, result.path));
@@ -232,7 +219,7 @@ std::vector<const collect::ExportJob*> Exporter::pending() const {
 
 void Exporter::print_overview() {
   if (!socket_ || !jobs_.empty()) return;
-  send_message(socket_.get(), {"overview"});
+  send_message(socket_.get(), {"overview", std::to_string(analysis::Terminal::of(STDERR_FILENO).columns)});
   for (const std::string& text : receive_message(socket_.get())) std::fputs(text.c_str(), stderr);
 }
 

@@ -14,7 +14,7 @@ int serve_exports(const std::vector<std::string>& arguments);
 
 class Exporter final : public collect::Exports {
  public:
-  // With `accumulate` the closing table covers all cycles; otherwise the last.
+  // With `accumulate` the closing lines give the kernels and ranges of all cycles; otherwise of the last.
   explicit Exporter(bool accumulate) : accumulate_(accumulate) {}
   Exporter(const Exporter&) = delete;
   Exporter& operator=(const Exporter&) = delete;

@@ -4,6 +4,7 @@ export = declare_dependency(
     'interim_trace.cpp',
     'recordings_to_traces.cpp',
     'recovery.cpp',
+    'run_digest.cpp',
     dependencies: [analysis, collect, formats, replay],
   ),
   dependencies: [analysis, collect, formats, replay],

@@ -5,7 +5,9 @@
 
 #include <algorithm>
 
+#include "analysis/summary/path_marks.hpp"
 #include "export/interim_trace.hpp"
+#include "export/run_digest.hpp"
 #include "formats/writers.hpp"
 #include "replay/replay.hpp"
 #include "support/error.hpp"
@@ -19,6 +21,9 @@ namespace {
 namespace fs = std::filesystem;
 using Paths = std::vector<fs::path>;
 using wire::RecordingName;
+
+// A summary takes about as long as the export itself. A larger recording goes without, and has no marks.
+constexpr std::uint64_t kLargestSummarised = 12 << 20;
 
 RecordingName name_of(const fs::path& recording) {
   return RecordingName::parse(recording.filename()).value_or(RecordingName{});
@@ -104,10 +109,19 @@ void export_or_throw(const collect::ExportJob& job, const ExportTools& tools, co
       last.facts.output.empty() || tools.is_interim ? job.output : fs::path(last.facts.output);
   const fs::path path = free_trace_path(folder, last, is_all_cycles, format);
   const auto writer = formats::open_writer(format, path);
-  trace::Tee both({writer.get(), tools.also_to});
+  // Debug information and the summary are the likeliest causes of a crash, so a second try has neither.
+  std::uint64_t size = 0;
+  for (const replay::RecordedCycle& cycle : cycles) size += cycle.size;
+  std::optional<analysis::PathMarks> marks;
+  if ((size <= kLargestSummarised || last.status.end == wire::EndReason::Stall) &&
+      tools.symbolizer != nullptr)
+    marks.emplace(*writer, path);
+  std::vector<trace::Sink*> sinks = {marks ? &*marks : writer.get()};
+  if (tools.digest != nullptr) sinks.push_back(&tools.digest->sink());
+  trace::Tee all(sinks);
   const auto warnings =
-      replay::replay(cycles, tools.also_to != nullptr ? both : *writer,
-                     {tools.symbolizer, path.parent_path(), is_all_cycles, tools.on_progress});
+      replay::replay(cycles, all, {tools.symbolizer, path.parent_path(), is_all_cycles, tools.on_progress});
+  if (tools.digest != nullptr) tools.digest->add(marks ? std::optional(marks->take_summary()) : std::nullopt);
   if (tools.is_interim) {
     interim.note(path);
     if (!fs::exists(paths.back())) return interim.withdraw();  // its collector has finished it meanwhile

@@ -6,13 +6,14 @@
 
 #include "collect/export_queue.hpp"
 #include "replay/symbols/symbolizer.hpp"
-#include "trace/event.hpp"
 
 namespace kerntap::exporting {
 
+class RunDigest;
+
 struct ExportTools {
   replay::Symbolizer* symbolizer = nullptr;
-  trace::Sink* also_to = nullptr;
+  RunDigest* digest = nullptr;
   std::function<void(double share_done)> on_progress{};
   bool is_interim = false;  // see InterimTrace
 };

@@ -8,12 +8,12 @@ import pytest
 from made_traces import Made, own, report, succeed
 
 RANKS = 3
-TABLES = ("kernels", "copies", "calls", "ops", "ranges", "lines", "outside", "step_time", "ranks")
+TABLES = ("kernels", "copies", "calls", "ops", "ranges", "lines", "outside", "step_time", "ranks", "path")
 WORK = ("kernel", "gpu_memcpy")
 
 
 class Rank(Made):
-    """Steps of nested operators, ranges that cross them and each other, and a backward pass on its own thread."""
+    """Steps of nested operators, ranges that cross everything, and a backward pass on its own thread."""
 
     def __init__(self, seed, rank):
         super().__init__(pid=500 + rank, distributedInfo={"rank": rank, "world_size": RANKS}, **own())
@@ -43,10 +43,14 @@ class Rank(Made):
         at = self.rng.choice([None, "a.py:1", "a.py:2", "b.py:7"])
         start = self.tick()
         is_copy = name.startswith("Memcpy")
-        call = self.call("cudaMemcpyAsync" if is_copy else "cudaLaunchKernel", start, self.tick() - start, at, tid=tid)
+        call = self.call(
+            "cudaMemcpyAsync" if is_copy else "cudaLaunchKernel", start, self.tick() - start, at, tid=tid
+        )
         begin = max(self.free[stream], self.now) + self.rng.randint(0, 9)
         self.free[stream] = begin + self.rng.randint(1, 90)
-        work = self.work(call, WORK[is_copy], name, begin, self.free[stream] - begin, stream, device=self.rank)
+        work = self.work(
+            call, WORK[is_copy], name, begin, self.free[stream] - begin, stream, device=self.rank
+        )
         work["pid"] = self.rank
 
     def operator(self, depth, name=None, tid=1, **args):
@@ -56,7 +60,9 @@ class Rank(Made):
                 self.operator(depth - 1, tid=tid)
             else:
                 self.launch(self.rng.choice(["gemm", "relu", "Memcpy DtoD"]), tid, self.rng.randint(7, 8))
-        self.span("cpu_op", name or f"op {self.rng.randint(1, 4)}", start, self.tick() - start, tid=tid, **args)
+        self.span(
+            "cpu_op", name or f"op {self.rng.randint(1, 4)}", start, self.tick() - start, tid=tid, **args
+        )
 
     def of(self, *categories):
         return [event for event in self.events if event.get("cat") in categories]
@@ -75,9 +81,7 @@ def apart(job, folder):
 
 def figures(path):
     result = report(path)
-    steps = [
-        {"rank": trace["rank"]} | step for trace in result["traces"] for step in trace["steps"]
-    ]
+    steps = [{"rank": trace["rank"]} | step for trace in result["traces"] for step in trace["steps"]]
     devices = [device for trace in result["traces"] for device in trace["gpu"]["devices"]]
     return {key: result[key] for key in (*TABLES, "findings")} | {"steps": steps, "devices": devices}
 
@@ -97,6 +101,7 @@ def test_parts_add_up_to_wholes(job, tmp_path):
 
     assert total("total_us", result["kernels"], result["copies"]) == gpu_time
     assert total("gpu_us", result["lines"]) == gpu_time
+    assert total("us", result["path"]["parts"]) == total("duration_us", trace["steps"])
     in_time = (trace["steps"], [trace["start_up"], trace["outside_steps"]])
     assert total("gpu_us", *in_time) == gpu_time
     assert total("duration_us", *in_time) == trace["wall_us"]
@@ -118,7 +123,9 @@ def test_a_range_holds_the_work_of_the_launches_in_it(job, tmp_path):
 
     def caused_at(call):
         """Autograd's work is caused as its node begins."""
-        return call["ts"] if call["tid"] == 1 else max(node["ts"] for node in passes if node["ts"] < call["ts"])
+        return (
+            call["ts"] if call["tid"] == 1 else max(node["ts"] for node in passes if node["ts"] < call["ts"])
+        )
 
     expected = Counter()
     for span in made.of("user_annotation"):
@@ -128,7 +135,9 @@ def test_a_range_holds_the_work_of_the_launches_in_it(job, tmp_path):
             if span["ts"] <= caused_at(call) < span["ts"] + span["dur"]
         )
 
-    assert {row["name"]: row["gpu_us"] for row in report(made.save(tmp_path / "t.json"))["ranges"]} == dict(expected)
+    assert {row["name"]: row["gpu_us"] for row in report(made.save(tmp_path / "t.json"))["ranges"]} == dict(
+        expected
+    )
 
 
 def test_no_figure_changes_when_events_are_reordered_or_moved_to_side_rows(job, tmp_path):
@@ -162,6 +171,8 @@ def test_no_figure_changes_when_ranks_are_merged(job, tmp_path, labelled):
     ]
     job[0].rng.shuffle(events)
     frames = {key: frame for made in job for key, frame in made.frames.items()}
-    (tmp_path / "merged.json").write_text(json.dumps(job[0].top | {"traceEvents": events, "stackFrames": frames}))
+    (tmp_path / "merged.json").write_text(
+        json.dumps(job[0].top | {"traceEvents": events, "stackFrames": frames})
+    )
 
     assert figures(tmp_path / "merged.json") == expected

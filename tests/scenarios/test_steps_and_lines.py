@@ -113,6 +113,6 @@ def test_tables_have_a_row_for_the_rest(tmp_path):
     rows = [line.split() for line in succeed("report", path, "--top", 1).splitlines()]
 
     assert [row["gpu_us"] for row in report(path)["lines"]] == [400, 50]
-    assert ["50.0", "us", "2", "25.0", "us", "11.1%", "...", "and", "2", "more", "(see", "--top)"] in rows
-    assert [row[:3] for row in rows if row[-1:] == ["line)"]] == [["50.0", "us", "2"]]
-    assert [row[-6:-4] for row in rows if row[-1:] == ["operators)"]] == [["50.0", "us"]]
+    assert ["...", "and", "2", "more", "(see", "--top)", "50.0", "us", "2", "25.0", "us", "11.1%"] in rows
+    assert [row[6:9] for row in rows if row[5:6] == ["line)"]] == [["50.0", "us", "2"]]
+    assert [row[-2:] for row in rows if "operators)" in row] == [["50.0", "us"]]

@@ -155,12 +155,10 @@ TEST_CASE("the overview finds a heavy name among many light ones") {
     if (turn >= 10'000)
       overview.event({.category = trace::Category::Range, .name = "heavy", .duration_ns = 100});
   }
-  std::string text(4096, '\0');
-  std::FILE* out = ::fmemopen(text.data(), text.size(), "w");
-  overview.print(out);
-  std::fclose(out);
-  CHECK(text.find("1.00 ms    10000   100 ns  heavy") != std::string::npos);
-  CHECK(text.find("lower bounds") != std::string::npos);
+  const analysis::Overview::Row heaviest = overview.ranges.largest(1).front();
+  CHECK(std::tie(heaviest.name, heaviest.count, heaviest.total_ns) ==
+        std::tuple("heavy", 10'000U, 1'000'000));
+  CHECK(overview.ranges.is_pruned());
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/render/terminal.hpp"
 #include "analysis/summary/summary.hpp"
 
 namespace kerntap::analysis {
@@ -11,7 +12,7 @@ namespace kerntap::analysis {
 // Stands in place of a source line in the row for the rest.
 inline constexpr std::string_view kNoLine = "(the rest, with no source line)";
 
-std::string text_report(const Summary& summary, std::size_t rows);
+std::string text_report(const Summary& summary, std::size_t rows, const Terminal& terminal);
 std::string json_report(const Summary& summary, const std::vector<std::string>& warnings);
 // One page that needs no network. The summary must have been made with its flame graph.
 std::string html_report(const Summary& summary, const std::vector<std::string>& warnings);

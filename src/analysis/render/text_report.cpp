@@ -3,34 +3,16 @@
 #include <algorithm>
 
 #include "analysis/render/renderings.hpp"
+#include "analysis/render/text_answer.hpp"
 #include "analysis/render/text_table.hpp"
 #include "support/text.hpp"
 
 namespace kerntap::analysis {
 namespace {
 
-std::string time(std::int64_t ns) { return readable_time(static_cast<double>(ns)); }
-
-std::string percent(std::int64_t part, std::int64_t whole) {
-  return whole == 0 ? "-"
-                    : fmt::format("{:.1f}%", 100.0 * static_cast<double>(part) / static_cast<double>(whole));
-}
-
 // Some of AMD's traces give no sizes.
 std::string copied(std::int64_t bytes) {
   return bytes == 0 ? "-" : readable_size(static_cast<double>(bytes));
-}
-
-std::string place(const std::string& source, const std::string& function) {
-  if (source.empty()) return function.empty() ? "" : "in " + function;
-  return function.empty() ? source : fmt::format("{} ({})", source, function);
-}
-
-// Lines are read from the right, so a long path loses its first folders.
-std::string short_path(const std::string& path) {
-  constexpr std::size_t kLongest = 60;
-  const std::size_t cut = path.size() > kLongest ? path.find('/', path.size() - kLongest) : std::string::npos;
-  return cut == std::string::npos ? path : "..." + path.substr(cut);
 }
 
 std::string label(const TraceSummary& trace, std::optional<int> rank) {
@@ -44,21 +26,21 @@ std::string label(const TraceSummary& trace, std::optional<int> rank) {
 
 class TextReport {
  public:
-  TextReport(const Summary& summary, std::size_t rows)
-      : summary_(summary), totals_(summary.totals), rows_(rows) {}
+  TextReport(const Summary& summary, std::size_t rows, const Terminal& terminal)
+      : summary_(summary), totals_(summary.totals), rows_(rows), terminal_(terminal) {}
 
   std::string write() {
-    heading();
-    findings();
+    text_ = text_answer(summary_, rows_, terminal_);
+    delays();
+    lines();
+    gpu_work(Kind::Kernel, "Kernels");
+    gpu_work(Kind::Copy, "Copies");
+    host_work();
+    calls();
     gpu_time();
     streams();
     steps();
-    delays();
-    gpu_work(Kind::Kernel, "Kernels");
-    gpu_work(Kind::Copy, "Copies");
-    lines();
-    calls();
-    host_work();
+    peak_memory();
     return std::move(text_);
   }
 
@@ -66,58 +48,30 @@ class TextReport {
   // The rows that do not fit are added up, so that the table still adds up to its whole. `take` gives
   // an item's name and figures, and `further` rows come last.
   template <class Sum, class Items, class Take, class Cells>
-  void table(TextTable::Row heading, const Items& items, Take take, Cells cells,
+  void table(const std::string& title, TextTable::Cells columns, const Items& items, Take take, Cells cells,
              const std::vector<std::pair<std::string, Sum>>& further = {}) {
     if (items.empty()) return;
-    TextTable table(std::move(heading));
+    TextTable table(title, std::move(columns));
     Sum rest;
     for (std::size_t i = 0; i < items.size(); ++i) {
       const auto [name, figures] = take(items[i]);
-      if (i < rows_) table.add(cells(figures, name));
+      if (i < rows_) table.add(name, cells(figures));
       if (i >= rows_) rest.merge(figures);
     }
     if (items.size() > rows_)
-      table.add(cells(rest, fmt::format("... and {} more (see --top)", items.size() - rows_)));
-    for (const auto& [name, figures] : further) table.add(cells(figures, name));
-    text_ += table.text();
+      table.add(fmt::format("... and {} more (see --top)", items.size() - rows_), cells(rest));
+    for (const auto& [name, figures] : further) table.add(name, cells(figures));
+    text_ += table.text(terminal_);
   }
 
-  void more(std::size_t count) {
-    if (count > rows_) text_ += fmt::format("  ... and {} more (see --top)\n", count - rows_);
-  }
-
-  void heading() {
-    std::size_t steps = 0;
+  void peak_memory() {
     std::map<std::string, std::int64_t> peaks;
     for (const TraceSummary& trace : summary_.traces) {
-      steps += trace.steps.each.size();
       for (const auto& [device, bytes] : trace.peak_memory) peaks[device] = std::max(peaks[device], bytes);
     }
-    const std::string models = printable(fmt::to_string(fmt::join(summary_.gpu_models(), ", ")));
-    text_ += fmt::format("{}, {}, {}\n", counted(summary_.traces.size(), "trace"), counted(steps, "step"),
-                         models.empty() ? "no GPU work" : models);
-    if (const auto times = step_times(summary_.all_steps())) {
-      text_ += fmt::format("Step time: median {}, 95th percentile {}, mean {}{}\n", time(times->median_ns),
-                           time(times->p95_ns), time(times->mean_ns),
-                           times->count < steps ? ", without step 0" : "");
-    }
-    for (const auto& [device, bytes] : peaks) {
-      text_ += fmt::format("Peak memory on {}: {}\n", device, readable_size(static_cast<double>(bytes)));
-    }
-  }
-
-  void findings() {
-    const std::vector<Finding> findings = summary_.all_findings();
-    text_ += findings.empty() ? "\nNo findings.\n" : "\nFindings\n";
-    std::set<Fault> explained;
-    for (std::size_t i = 0; i < std::min(rows_, findings.size()); ++i) {
-      const Finding& finding = findings[i];
-      text_ += fmt::format("{:>3}. {}\n", i + 1, printable(finding.message()));
-      const std::string where = place(finding.source, finding.function);
-      if (!where.empty()) text_ += fmt::format("     {}\n", printable(where));
-      if (explained.insert(finding.fault).second) text_ += fmt::format("     {}\n", finding.remedy());
-    }
-    more(findings.size());
+    TextTable table("Memory", {"peak"});
+    for (const auto& [device, bytes] : peaks) table.add(device, {readable_size(static_cast<double>(bytes))});
+    text_ += table.text(terminal_);
   }
 
   void gpu_time() {
@@ -129,17 +83,17 @@ class TextReport {
       }
     }
     table<Usage>(
-        {"span", "compute", "comm", "copies", "idle", "overlap", "launch delay", "GPU time"}, devices,
+        "GPU use", {"time", "compute", "network", "copies", "idle", "overlap", "launch delay"}, devices,
         [](const auto& entry) { return std::pair(entry.second, *entry.first); },
-        [](const Usage& usage, const std::string& name) -> TextTable::Row {
-          return {time(usage.span_ns),
-                  percent(usage.compute_ns, usage.span_ns),
-                  percent(usage.exposed_communication_ns, usage.span_ns),
-                  percent(usage.exposed_copy_ns(), usage.span_ns),
-                  percent(usage.idle_ns(), usage.span_ns),
-                  percent(usage.communication_ns - usage.exposed_communication_ns, usage.communication_ns),
-                  time(usage.launch_delay.mean_ns()),
-                  name};
+        [](const Usage& usage) -> TextTable::Cells {
+          return {
+              time_cell(usage.span_ns),
+              percent_cell(usage.compute_ns, usage.span_ns),
+              percent_cell(usage.exposed_communication_ns, usage.span_ns),
+              percent_cell(usage.exposed_copy_ns(), usage.span_ns),
+              percent_cell(usage.idle_ns(), usage.span_ns),
+              percent_cell(usage.communication_ns - usage.exposed_communication_ns, usage.communication_ns),
+              time_cell(usage.launch_delay.mean_ns())};
         });
   }
 
@@ -158,11 +112,10 @@ class TextReport {
       }
     }
     std::ranges::stable_sort(streams, std::greater{}, [](const auto& entry) { return entry.second.busy_ns; });
-    table<StreamUsage>({"busy", "host wait", "kernel wait", "other wait", "Streams"}, streams,
-                       std::identity(),
-                       [](const StreamUsage& stream, const std::string& name) -> TextTable::Row {
-                         return {time(stream.busy_ns), time(stream.host_wait_ns), time(stream.kernel_wait_ns),
-                                 time(stream.other_wait_ns), name};
+    table<StreamUsage>("Streams", {"busy", "waits for host", "short gaps", "other waits"}, streams,
+                       std::identity(), [](const StreamUsage& stream) -> TextTable::Cells {
+                         return {time_cell(stream.busy_ns), time_cell(stream.host_wait_ns),
+                                 time_cell(stream.kernel_wait_ns), time_cell(stream.other_wait_ns)};
                        });
   }
 
@@ -179,37 +132,39 @@ class TextReport {
     std::erase_if(further,
                   [](const auto& row) { return row.second.duration_ns == 0 && row.second.gpu_ns == 0; });
     table<StepUsage>(
-        {"time", "GPU", "kernels", "syncs", "Steps"}, steps, std::identity(),
-        [](const StepUsage& step, const std::string& name) -> TextTable::Row {
-          return {time(step.duration_ns), time(step.gpu_ns), std::to_string(step.kernels),
-                  std::to_string(step.syncs), name};
+        "Steps", {"time", "GPU time", "kernels", "syncs"}, steps, std::identity(),
+        [](const StepUsage& step) -> TextTable::Cells {
+          return {time_cell(step.duration_ns), time_cell(step.gpu_ns), std::to_string(step.kernels),
+                  std::to_string(step.syncs)};
         },
         further);
   }
 
   void delays() {
     table<Stats>(
-        {"others wait", "times last", "Late ranks"}, summary_.collectives.delays(),
+        "Late ranks", {"others wait", "times last"}, summary_.collectives.delays(),
         [](const Delay& delay) {
           return std::pair(fmt::format("rank {}, above all to {}", delay.rank, short_name(delay.collective)),
                            Stats{.count = delay.times_last, .total_ns = delay.wait_ns});
         },
-        [](const Stats& stats, const std::string& name) -> TextTable::Row {
-          return {time(stats.total_ns), std::to_string(stats.count), name};
+        [](const Stats& stats) -> TextTable::Cells {
+          return {time_cell(stats.total_ns), std::to_string(stats.count)};
         });
   }
 
   static std::pair<std::string, Stats> named(const Totals::Table::value_type* entry) { return *entry; }
+  static std::pair<std::string, Stats> briefly_named(const Totals::Table::value_type* entry) {
+    return {short_name(entry->first), entry->second};
+  }
 
   void gpu_work(Kind kind, const char* title) {
     std::int64_t whole = 0;
     for (const auto& [name, stats] : totals_[kind]) whole += stats.total_ns;
-    table<Stats>({"total", "count", "mean", kind == Kind::Copy ? "bytes" : "share", title},
-                 ranked(totals_[kind], &Stats::total_ns), named,
-                 [&](const Stats& stats, const std::string& name) -> TextTable::Row {
-                   return {time(stats.total_ns), std::to_string(stats.count), time(stats.mean_ns()),
-                           kind == Kind::Copy ? copied(stats.bytes) : percent(stats.total_ns, whole),
-                           short_name(name)};
+    table<Stats>(title, {"time", "count", "mean", kind == Kind::Copy ? "bytes" : "share"},
+                 ranked(totals_[kind], &Stats::total_ns), briefly_named,
+                 [&](const Stats& stats) -> TextTable::Cells {
+                   return {time_cell(stats.total_ns), std::to_string(stats.count), time_cell(stats.mean_ns()),
+                           kind == Kind::Copy ? copied(stats.bytes) : percent_cell(stats.total_ns, whole)};
                  });
   }
 
@@ -218,28 +173,29 @@ class TextReport {
     if (totals_.without_line.gpu.count + totals_.without_line.host.count != 0)
       further.emplace_back(kNoLine, totals_.without_line);
     table<LineStats>(
-        {"GPU", "launched", "host", "calls", "Source lines"}, totals_.ranked_lines(),
+        "Source lines", {"GPU time", "launches", "host time", "calls"}, totals_.ranked_lines(),
         [](const auto* entry) {
-          return std::pair(place(short_path(entry->first), entry->second.function), entry->second);
+          return std::pair(place_in_words(entry->first, entry->second.function), entry->second);
         },
-        [](const LineStats& line, const std::string& name) -> TextTable::Row {
-          return {time(line.gpu.total_ns), std::to_string(line.gpu.count), time(line.host.total_ns),
-                  std::to_string(line.host.count), name};
+        [](const LineStats& line) -> TextTable::Cells {
+          return {time_cell(line.gpu.total_ns), std::to_string(line.gpu.count), time_cell(line.host.total_ns),
+                  std::to_string(line.host.count)};
         },
         further);
   }
 
   void calls() {
-    table<Stats>({"total", "count", "mean", "max", "CUDA calls"},
+    table<Stats>("CUDA calls", {"time", "count", "mean", "longest"},
                  ranked(totals_[Kind::Call], &Stats::total_ns), named,
-                 [](const Stats& stats, const std::string& name) -> TextTable::Row {
-                   return {time(stats.total_ns), std::to_string(stats.count), time(stats.mean_ns()),
-                           time(stats.max_ns), name};
+                 [](const Stats& stats) -> TextTable::Cells {
+                   return {time_cell(stats.total_ns), std::to_string(stats.count), time_cell(stats.mean_ns()),
+                           time_cell(stats.max_ns)};
                  });
   }
 
-  static TextTable::Row host_row(const Stats& stats, const std::string& name) {
-    return {time(stats.total_ns), std::to_string(stats.count), time(stats.self_ns), time(stats.gpu_ns), name};
+  static TextTable::Cells host_row(const Stats& stats) {
+    return {time_cell(stats.total_ns), std::to_string(stats.count), time_cell(stats.self_ns),
+            time_cell(stats.gpu_ns)};
   }
 
   static std::vector<std::pair<std::string, Stats>> outside(std::string_view what, std::int64_t gpu_ns) {
@@ -248,29 +204,27 @@ class TextReport {
   }
 
   void host_work() {
-    const auto titled = [](const char* title) {
-      return TextTable::Row{"total", "count", "self", "GPU", title};
-    };
+    const TextTable::Cells columns = {"host time", "count", "own time", "GPU time"};
     const auto without_steps = [](auto entries) {
       std::erase_if(entries, [](const auto* entry) { return step_number(entry->first).has_value(); });
       return entries;
     };
     const auto cost = [](const Stats& stats) { return stats.self_ns + stats.gpu_ns; };
-    table<Stats>(titled("Operators"), without_steps(ranked(totals_[Kind::Operator], cost)), named, host_row,
+    table<Stats>("Operators", columns, without_steps(ranked(totals_[Kind::Operator], cost)), named, host_row,
                  outside("operators", totals_.gpu_outside_operators_ns));
     table<Stats>(
-        titled("Operators by shape"), ranked(totals_.by_shape, cost),
+        "Operators by shape", columns, ranked(totals_.by_shape, cost),
         [](const auto* entry) {
           return std::pair(entry->first.first + ' ' + entry->first.second, entry->second);
         },
         host_row);
-    table<Stats>(titled("Ranges"), without_steps(ranked(totals_[Kind::Range], &Stats::total_ns)), named,
+    table<Stats>("Ranges", columns, without_steps(ranked(totals_[Kind::Range], &Stats::total_ns)), named,
                  host_row, outside("ranges", totals_.gpu_outside_ranges_ns));
     table<Stats>(
-        titled("Compiled regions"), std::vector(totals_.compiled.begin(), totals_.compiled.end()),
+        "Compiled regions", columns, std::vector(totals_.compiled.begin(), totals_.compiled.end()),
         [&](const auto& entry) {
           const auto& [function, source] = entry.second;
-          return std::pair(entry.first + ' ' + place(std::string(without_folders(source)), function),
+          return std::pair(entry.first + ' ' + place_in_words(without_folders(source), function),
                            totals_.of_region(entry.first));
         },
         host_row);
@@ -279,13 +233,14 @@ class TextReport {
   const Summary& summary_;
   const Totals& totals_;
   std::size_t rows_;
+  const Terminal& terminal_;
   std::string text_;
 };
 
 }  // namespace
 
-std::string text_report(const Summary& summary, std::size_t rows) {
-  return TextReport(summary, rows).write();
+std::string text_report(const Summary& summary, std::size_t rows, const Terminal& terminal) {
+  return TextReport(summary, rows, terminal).write();
 }
 
 }  // namespace kerntap::analysis

@@ -57,7 +57,11 @@ Summary summarize_process(Timeline& timeline, const Request& request, std::int64
                                  : collectives.empty()      ? 0
                                                             : kStretchesOfRank;
   const ProcessPath path = follow_path(timeline, graph, labels, stretches);
-  if (request.on_courses) request.on_courses(trace.info.pid, path.courses);
+  if (request.on_courses)
+    request.on_courses(graph.stages.empty() || timeline.steps().empty()
+                           ? trace.info.pid
+                           : timeline.thread_of(graph.stages.front().thread).first,
+                       path.courses);
   summary.explanation =
       explain({timeline, labels, graph, path, !collectives.empty()}, request.what_if, summary.findings);
   summary.collectives = collectives.finish(&path);
@@ -236,13 +240,24 @@ std::vector<std::string> Summary::warnings() const {
     warnings.push_back("GPU work seems to start before its launch " + counted(skewed, "time") +
                        ": its duration counts, but its place and the idle time around it are uncertain");
   }
+  const auto unsampled = std::ranges::find_if(traces, [](const TraceSummary& trace) {
+    return trace.info.sample_ns == 0 && !trace.info.not_sampled.empty() &&
+           !trace.info.not_sampled.starts_with("--sample");
+  });
+  if (unsampled != traces.end()) {
+    warnings.push_back(
+        fmt::format("gaps are named only by the lines around them: they were not sampled, because {}",
+                    unsampled->info.not_sampled));
+  }
   if (explanation.contradictions != 0) {
     warnings.push_back("the critical path is partial: the times of GPU work contradict those of its launch " +
                        counted(explanation.contradictions, "time"));
   }
   const auto reason =
       std::ranges::find_if(traces, [](const TraceSummary& trace) { return !trace.info.gpu.empty(); });
-  if (!totals.has_gpu_work() && reason != traces.end() && reason->info.gpu != "traced") {
+  // A program that made no CUDA call has lost nothing.
+  if (!totals.has_gpu_work() && !totals[Kind::Call].empty() && reason != traces.end() &&
+      reason->info.gpu != "traced") {
     warnings.push_back("no GPU work was recorded: " + reason->info.gpu);
   }
   return warnings;

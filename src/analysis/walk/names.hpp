@@ -10,6 +10,9 @@
 
 namespace kerntap::analysis {
 
+// The category of the events that mark the critical path in a trace file.
+inline constexpr std::string_view kPathCategory = "critical_path";
+
 // A C++ signature without its return type, parameters and, if it is still long, template arguments.
 std::string short_name(std::string_view name);
 

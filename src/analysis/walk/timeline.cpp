@@ -112,7 +112,7 @@ void Timeline::add_other(const trace::Event& event) {
   const std::string_view kind = event.other_category;
   if (kind.ends_with("_runtime")) return add_host(event, Category::RuntimeCall);
   if (kind.ends_with("_driver")) return add_host(event, Category::DriverCall);
-  if (event.instant || kind == "Trace") return;  // the latter only marks the time that was recorded
+  if (event.instant || kind == "Trace" || kind == kPathCategory) return;  // these only mark what is there
   const std::string word(kind.empty() ? "no category" : kind);
   ++unknown_spans_[unknown_spans_.size() < kMostUnknownKinds || unknown_spans_.contains(word) ? word
                                                                                               : "others"];
