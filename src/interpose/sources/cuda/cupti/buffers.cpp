@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <span>
+#include <utility>
 
 #include "interpose/host/manners.hpp"
 #include "interpose/sources/cuda/cupti/gpu_records.hpp"
@@ -13,6 +14,8 @@ namespace {
 // About 1,200 kernels. One unfinished record holds back its whole buffer, and each launching thread has its
 // own, so small buffers lose less in a kill and cost less memory.
 constexpr std::size_t kBufferSize = std::size_t{256} << 10;
+// CUPTI clears a buffer on the thread that needs it, and many threads launch only a few kernels.
+constexpr std::size_t kFirstBufferSize = std::size_t{32} << 10;
 
 struct Slot {
   std::atomic<std::uint64_t> number;  // 0 while it is not with CUPTI
@@ -47,9 +50,11 @@ std::uint8_t* take_buffer() {
 
 // Null only when memory has run out; CUPTI then drops records and counts them.
 void on_buffer_request(std::uint8_t** buffer, std::size_t* size, std::size_t* max_records) {
+  static thread_local bool has_had_buffer __attribute__((tls_model("initial-exec"))) = false;
   const SystemCallGuard system_calls;
   *buffer = take_buffer();
-  *size = *buffer != nullptr ? kBufferSize : 0;
+  const std::size_t wanted = std::exchange(has_had_buffer, true) ? kBufferSize : kFirstBufferSize;
+  *size = *buffer != nullptr ? wanted : 0;
   *max_records = 0;
 }
 
