@@ -1,17 +1,22 @@
 // RecordFunction callbacks that do nothing, or only read the counter: the floors for any profiler of
 // operators.
-#include "interpose/host/foreign.hpp"
+#include <dlfcn.h>
+
 #include "interpose/sources/torch/libtorch.hpp"
 #include "wire/processor.hpp"
 
 namespace torch = kerntap::interpose::torch;
-using kerntap::interpose::find_symbol;
 
 namespace {
 
 torch::Library functions;
 torch::CallbackHandle handle = 0;
 volatile std::uint64_t sink = 0;
+
+template <class Pointer>
+bool find_symbol(void* library, const char* name, Pointer& pointer) {
+  return (pointer = reinterpret_cast<Pointer>(dlsym(library, name))) != nullptr;
+}
 
 template <bool ReadsCounter>
 void end(const torch::RecordFunction& /*call*/, torch::Context* /*context*/) {

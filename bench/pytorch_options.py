@@ -9,6 +9,8 @@ from measure import Row, count_events, medians
 from pytorch import Worker, added_ns, compare, worker
 from simulated import SIMULATOR
 
+MODULE_WORKLOADS = {"train": "train", "inference": "inference", "layers": "the worst case: only ReLU modules"}
+
 Costs = dict[str, list[float]]
 
 
@@ -26,7 +28,7 @@ def module_costs(scratch: Path, pairs: int) -> Costs:
     """For each operator. Modules are followed outside cycles too, so that share is measured apart."""
     with worker(scratch, "modules") as on, worker(scratch, "no-modules", "--no-modules") as off:
         costs = {}
-        for workload in ("train", "layers"):
+        for workload in MODULE_WORKLOADS:
             operators = off(f"{workload} count 0")["operators"]
             runs = {
                 name: partial(added_ns, ask, workload, "kerntap", 1)
@@ -45,7 +47,7 @@ def module_rows(scratch: Path, pairs: int, rounds: int) -> Iterator[Row]:
     costs = with_new_processes(partial(module_costs, scratch, pairs), rounds)
     if count_events(scratch / "modules", "python_function") == 0:
         raise RuntimeError("no module call was recorded")
-    for workload, title in (("train", "train"), ("layers", "a module call for every two operators")):
+    for workload, title in MODULE_WORKLOADS.items():
         work = f"An operator with --modules, to one without ({title})"
         yield compare(work, costs[f"{workload} on"], costs[f"{workload} off"], "ns added", 1.1)
         yield compare(

@@ -39,6 +39,15 @@ def train() -> Workload:
     return run
 
 
+def inference() -> Workload:
+    """The layers of a language model, with no backward pass to dilute their calls."""
+    nn = torch.nn
+    parts = (lambda: nn.LayerNorm(8), lambda: nn.Linear(8, 8), nn.GELU, lambda: nn.Linear(8, 8), nn.Dropout)
+    blocks = (nn.Sequential(*(part() for part in parts)) for _ in range(50))
+    model, x = nn.Sequential(*blocks).to(device).eval(), torch.zeros(1, 4, 8, device=device)
+    return torch.no_grad()(lambda: model(x))
+
+
 def layers() -> Workload:
     """Each module call has only two operators, so their spans weigh most."""
     model, x = torch.nn.Sequential(*(torch.nn.ReLU() for _ in range(250))), torch.zeros(4, device=device)
@@ -125,7 +134,7 @@ def count_operators(run: Workload) -> dict[str, float]:
 
 
 torch.set_num_threads(1)
-workloads = {"micro": micro(), "train": train(), "layers": layers()}
+workloads = {"micro": micro(), "train": train(), "inference": inference(), "layers": layers()}
 for workload in workloads.values():
     workload()
 workloads["native"] = native()

@@ -97,7 +97,7 @@ def test_a_wait_names_the_call_that_recorded_its_event_or_none(out):
 
 def test_pytorch_past_its_limits(out):
     program = PROGRAMS / "torch_extremes.py"
-    run = profile(out, "--shapes", PYTHON, program)
+    run = profile(out, "--shapes", "--memory", PYTHON, program)
     warnings = ("Python stack has 256 frames", "arguments are too long")
     assert [run.stderr.count(warning) for warning in warnings] == [1] * len(warnings)
     trace = run.trace()
@@ -109,6 +109,10 @@ def test_pytorch_past_its_limits(out):
     (long,) = trace.of("cpu_op", "aten::_foreach_addcmul")
     assert long["args"]["Input Dims"][:3] == [[[1] * 64] * 30] * 3
     assert sum(map(len, long["args"]["Input Strides"])) < 90
+
+    blocks = [event["args"] for event in trace.of("cpu_instant_event") if event["args"]["Bytes"] == 5 * 4]
+    modules = [block.get("module class") for block in blocks if block["operator"] == "aten::neg"]
+    assert modules[32868:] == ["Chain"] * 32768 + [None] * 100
 
     lines = [event["args"].get("source") for event in trace.of("user_annotation", "gloo:all_reduce")]
     assert len(lines) == 17000

@@ -17,7 +17,7 @@ def test_a_reset_releases_every_block_of_its_device(tmp_path):
     assert (len(events), memory_cases.live_at_end(events), events[-1]["Total Allocated"]) == (6000, {}, 0)
 
 
-@pytest.mark.parametrize("case", [memory_cases.pytorch_memory])
+@pytest.mark.parametrize("case", [memory_cases.pytorch_memory, memory_cases.out_of_memory])
 def test_pytorch(tmp_path, case):
     rig = simulated_rig(tmp_path)
     rig.python = sys.executable

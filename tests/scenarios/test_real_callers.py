@@ -51,13 +51,12 @@ def on_simulator(tmp_path_factory):
 def runs(on_simulator, tmp_path_factory):
     folder = tmp_path_factory.mktemp("traces")
     oracle = on_simulator(sys.executable, PROGRAM, "--oracle", folder, *WORKLOADS)
-    ours = on_simulator(
-        KERNTAP, "-o", folder, "--capture", "range:capture", sys.executable, PROGRAM, *WORKLOADS
-    )
-    assert ours.stdout == oracle.stdout
+    names = [*WORKLOADS, "many_backward_calls"]  # torch.profiler does not follow its threads
+    ours = on_simulator(KERNTAP, "-o", folder, "--capture", "range:capture", sys.executable, PROGRAM, *names)
+    assert ours.stdout.splitlines()[:-1] == oracle.stdout.splitlines()
     return {
-        name: (trace, oracle_events(folder / f"{name}.json"))
-        for name, trace in zip(WORKLOADS, traces_in(folder), strict=True)
+        name: (trace, oracle_events(folder / f"{name}.json") if name in WORKLOADS else None)
+        for name, trace in zip(names, traces_in(folder), strict=True)
     }
 
 
@@ -139,6 +138,11 @@ def test_each_backward_call_keeps_its_own_line(runs):
     calls = line("line: plain pass"), line("line: nested pass")
     assert sources(trace.of("cpu_op", "torch::autograd::AccumulateGrad")) == {calls[0]: 3, calls[1]: 4}
     assert sources(trace.of("cpu_op", "aten::linalg_vector_norm")) == dict.fromkeys(calls, 1)
+
+
+def test_past_64_waiting_passes_the_oldest_have_no_line(runs):
+    found = sources(runs["many_backward_calls"][0].of("cpu_op", "torch::autograd::AccumulateGrad"))
+    assert (found[line("line: one of many")], found[None]) == (64, 6)
 
 
 def test_an_all_reduce_has_the_line_of_the_backward_call(runs):

@@ -21,8 +21,8 @@ void graph_capture_ended();
 wire::Content content();
 
 // cudaProfilerStart and cudaProfilerStop.
-void start_called();
-void stop_called();
+[[gnu::cold, gnu::noinline]] void start_called();
+[[gnu::cold, gnu::noinline]] void stop_called();
 bool in_started_cycle();
 
 // What a range means to the state machine, by its name.

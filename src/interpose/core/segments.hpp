@@ -20,7 +20,7 @@ wire::Epoch close(wire::EndReason reason);
 // when to call it again.
 std::int64_t drain();
 // One such flush, so that a cycle whose work has finished is whole when a stop returns.
-void flush();
+[[gnu::cold, gnu::noinline]] void flush();
 // For when no more late records can come.
 void seal_all();
 

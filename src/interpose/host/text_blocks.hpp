@@ -11,7 +11,7 @@
 
 namespace kerntap::interpose {
 
-constexpr std::size_t kTextBlockSize = 64;
+constexpr std::size_t kTextBlockSize = 32;
 
 #if defined(__x86_64__)
 
@@ -31,12 +31,12 @@ __attribute__((no_sanitize("address", "thread"))) inline std::size_t copy_text_b
   // Read directly: the intrinsic for a load would be checked by a sanitizer. `auto` would assume alignment.
   const __m128i_u* from = reinterpret_cast<const __m128i_u*>(text);
   std::uint64_t nuls = 0;
-  for (int part = 0; part < 4; ++part)
+  for (int part = 0; part < 2; ++part)
     nuls |= std::uint64_t(unsigned(_mm_movemask_epi8(_mm_cmpeq_epi8(from[part], _mm_setzero_si128()))))
             << 16 * part;
   const std::size_t length = nuls != 0 ? __builtin_ctzll(nuls) : kTextBlockSize;
   const __m128i_u* mask = reinterpret_cast<const __m128i_u*>(&kOnesThenZeros[kTextBlockSize - length]);
-  for (int part = 0; part < 4; ++part) reinterpret_cast<__m128i_u*>(to)[part] = from[part] & mask[part];
+  for (int part = 0; part < 2; ++part) reinterpret_cast<__m128i_u*>(to)[part] = from[part] & mask[part];
   return length;
 }
 

@@ -70,10 +70,14 @@ class StackMemo {
     Fork fork{kRoot, reinterpret_cast<std::uintptr_t>(frame)};
     for (std::uint32_t words_read = 0;;) {
       const Branch& branch = branches_[slot_of(fork)];
-      std::uint32_t check = branch.first_check;
-      while (check != branch.end_check && frame[words_[check]] == values_[check]) ++check;
-      if (check == branch.end_check) return {branch.hash, fork, words_read};
-      words_read += check - branch.first_check + 1;
+      const std::size_t end = branch.end_check;
+      std::size_t check = branch.first_check;
+#pragma GCC unroll 8
+      for (; check != end; ++check) {
+        if (frame[words_[check]] != values_[check]) break;
+      }
+      if (check == end) return {branch.hash, fork, words_read};
+      words_read += static_cast<std::uint32_t>(check - branch.first_check + 1);
       fork = {check, frame[words_[check]]};
     }
   }

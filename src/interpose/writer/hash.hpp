@@ -38,12 +38,11 @@ inline std::uint64_t hash_bytes(const void* data, std::size_t size) {
   return mix(state ^ first, second);
 }
 
-// Of 64 bytes, in four products that do not wait for each other.
+// Of 32 bytes, in two products that do not wait for each other.
 inline std::uint64_t hash_block(std::uint64_t state, const char* block) {
-  std::uint64_t words[8];
+  std::uint64_t words[4];
   std::memcpy(words, block, sizeof words);
-  return mix(state ^ words[0], words[1]) + mix(words[2] ^ 0x2d358dccaa6c78a5, words[3]) +
-         mix(words[4] ^ 0x8bb84b93962eacc9, words[5]) + mix(words[6] ^ 0x4b33a62ed433d4a3, words[7]);
+  return mix(state ^ words[0], words[1]) + mix(words[2] ^ 0x2d358dccaa6c78a5, words[3]);
 }
 
 inline std::uint64_t hash_text(std::string_view text) { return hash_bytes(text.data(), text.size()); }

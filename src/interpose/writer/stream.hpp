@@ -18,6 +18,15 @@ class Stream : public ChunkWriter {
     oldest_valid_ = newest_ + 1;
   }
 
+  // Ids that were found or defined under one stamp are valid for as long as it is the stream's.
+  struct Stamp {
+    const Stream* stream = nullptr;
+    std::uint64_t oldest_valid = 0;
+
+    bool operator==(const Stamp&) const = default;
+  };
+  [[nodiscard]] Stamp stamp() const { return {this, oldest_valid_}; }
+
   // The id of what was defined under `hash`, or 0. It stays valid while one event is being written.
   [[nodiscard]] wire::Id find(wire::Definition what, std::uint64_t hash) const {
     const std::uint64_t key = key_of(what, hash);

@@ -16,7 +16,7 @@ struct OpenRange {
   wire::Token token;
   std::uint16_t length;
   std::uint8_t duties;  // cycles::Duty
-  std::array<char, 256> name;
+  alignas(16) std::array<char, 256> name;
 };
 constexpr std::size_t kMaxRangeDepth = 4096;
 

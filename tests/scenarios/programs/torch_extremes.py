@@ -1,4 +1,4 @@
-"""Goes past the limits on a thread's stack, Python's stack, open ranges, shapes and queued collectives."""
+"""Goes past the limits on a thread's stack, Python's stack, open ranges, shapes, forward operators and collectives."""
 
 import threading
 
@@ -22,6 +22,16 @@ for handle in reversed(handles):
 
 tensors = [torch.ones([1] * 64)] * 30
 torch._foreach_addcmul(tensors, tensors, tensors)
+
+
+class Chain(torch.nn.Module):
+    def forward(self, value):
+        for _ in range(32768 + 100):
+            value = value.neg()
+        return value
+
+
+Chain()(torch.ones(5, requires_grad=True)).sum().backward()
 
 # A callback holds up the one worker, so that the others stay in the queue.
 options = torch.distributed.ProcessGroupGloo._Options()

@@ -5,6 +5,7 @@ With --oracle FOLDER, torch.profiler writes its traces there. Tests find lines b
 
 import argparse
 import contextlib
+import threading
 import warnings
 
 import torch
@@ -120,6 +121,34 @@ def two_backward_calls():
         layer(inputs).sum().backward()  # line: plain pass
         checkpoint(layer, inputs, use_reentrant=True).sum().backward()  # line: nested pass
 
+    return step
+
+
+def many_backward_calls():
+    """More passes wait for autograd's thread than kerntap remembers callers for."""
+    weights = [torch.ones(1, device="cuda", requires_grad=True) for _ in range(70)]
+    begun = threading.Semaphore(0)
+
+    def run(weight):
+        on_host = weight.cpu()
+        on_host.register_hook(lambda _: begun.release())
+        on_host.backward()  # line: one of many
+
+    def start_all(_):
+        for thread in threads:
+            thread.start()
+        for _ in threads:
+            begun.acquire()
+
+    def step():
+        threads[:] = [threading.Thread(target=run, args=[weight]) for weight in weights]
+        first = torch.ones(1, device="cuda", requires_grad=True)
+        first.register_hook(start_all)
+        first.backward()
+        for thread in threads:
+            thread.join()
+
+    threads = []
     return step
 
 

@@ -53,7 +53,8 @@ bool in_one_cycle(wire::Epoch first, wire::Epoch second) {
 }
 
 // CUPTI's record of a wait names the event, but not the call that recorded it.
-void follow_event(const CallSpec& spec, std::uint32_t correlation, const CallDetails& details) {
+[[gnu::noinline]] void follow_event(const CallSpec& spec, std::uint32_t correlation,
+                                    const CallDetails& details) {
   static constinit RecentValues<std::size_t{1} << 14> last_records;
   const auto event = static_cast<std::uint32_t>(mix(details.event_handle, 0));
   if (spec.kind == CallKind::Manage) {
@@ -123,7 +124,7 @@ bool write_link(const OpenCall& call, const CallSpec& spec, const CallDetails& d
   return true;
 }
 
-void follow_captures(CallKind kind, int result) {
+[[gnu::noinline]] void follow_captures(CallKind kind, int result) {
   if (kind == CallKind::BeginCapture && result == 0) {
     ++captures_under_way;
     cycles::graph_capture_began();
@@ -148,10 +149,10 @@ void enter(ThreadState& thread, const CallSpec& spec, const CallDetails& details
   Stream& stream = recorder.thread().stream;
   if (spec.kind <= CallKind::Copy) thread.submitting_in.store(stream.epoch(), std::memory_order_relaxed);
   const wire::Stack stack = spec.kind <= CallKind::Sync ? capture_stacks(recorder) : wire::Stack{};
-  const std::uint64_t spec_hash = mix(reinterpret_cast<std::uintptr_t>(&spec), 0);
+  const std::uint64_t spec_hash = mix(reinterpret_cast<std::uintptr_t>(&spec), details.direction);
   wire::Id name = stream.find(wire::Definition::Text, spec_hash);
   if (name == 0) name = stream.define(wire::Definition::Text, spec_hash, shown_name(spec.name));
-  const std::uint64_t hash = mix(mix(spec_hash ^ details.direction, details.bytes), details.stream_handle);
+  const std::uint64_t hash = spec_hash + mix(details.bytes, details.stream_handle);
   wire::Id arguments = stream.find(wire::Definition::Arguments, hash);
   if (arguments == 0) arguments = define_arguments(stream, hash, spec, details);
   thread.call.epoch = stream.epoch();

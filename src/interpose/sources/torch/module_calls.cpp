@@ -25,6 +25,13 @@ const Object* caller_code = nullptr;       // of Module._wrapped_call_impl, whic
 Object* (*bind_function)(Object*, Object*, Object*) = nullptr;
 void (*free_method)(Object*) = nullptr;
 
+[[gnu::noinline]] void define_names(ModuleInstance& instance, Stream& stream) {
+  const Stream::Stamp stamp = stream.stamp();
+  instance.name_id = instance.name.define_in(stream);
+  instance.description_id = instance.description.define_in(stream);
+  instance.ids_stamp = instance.name_id != 0 && instance.description_id != 0 ? stamp : Stream::Stamp();
+}
+
 [[gnu::noinline, gnu::flatten]] void begin_call(const Object* method, Object* self) {
   if (!following.load(std::memory_order_relaxed) || !python::frames_are_readable()) return;
   // Dynamo and `Module.compile` also take the method, without calling it.
@@ -38,9 +45,8 @@ void (*free_method)(Object*) = nullptr;
   }
   const wire::Token token = this_thread_state->new_token();
   if (Recorder recorder; recorder && recorder.thread().content.modules) {
-    Stream& stream = recorder.thread().stream;
-    recorder.begin(wire::Span::PythonCall, instance->name.define_in(stream),
-                   instance->description.define_in(stream), {}, token);
+    if (instance->ids_stamp != recorder->stamp()) define_names(*instance, recorder.thread().stream);
+    recorder.begin(wire::Span::PythonCall, instance->name_id, instance->description_id, {}, token);
   }
   if (ThreadState* thread = this_thread_state) {
     ++instance->open_calls;

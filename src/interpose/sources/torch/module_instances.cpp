@@ -31,22 +31,32 @@ struct ClassCount {
 struct Table {
   Object* module_class;
   Object* children_key;
-  std::array<ModuleInstance*, 16384> chains;
+  Object* death_callback;
+  std::uint64_t deaths;
+  std::span<ModuleInstance*> chains;  // about one for each instance, so that few pages hold them
   std::size_t count;
-  std::size_t count_after_sweep;
   std::uint64_t last_serial;
   std::uint64_t last_walk;
   std::array<ClassCount, 4096> classes;
 };
+constinit std::array<ModuleInstance*, 256> first_chains{};
 constinit Table table{};
 
 ModuleInstance*& chain_of(const Object* object) {
-  return table.chains[mix(0, reinterpret_cast<std::uintptr_t>(object)) % table.chains.size()];
+  return table.chains[mix(0, reinterpret_cast<std::uintptr_t>(object)) & (table.chains.size() - 1)];
 }
 
 // Another module may have been made where a dead one was.
-bool is_alive(const ModuleInstance& instance) {
-  return field<const Object*>(instance.weak_reference.get(), kReferent) == instance.object;
+bool is_alive(ModuleInstance& instance) {
+  if (instance.alive_after_deaths == table.deaths) return true;
+  if (field<const Object*>(instance.weak_reference.get(), kReferent) != instance.object) return false;
+  instance.alive_after_deaths = table.deaths;
+  return true;
+}
+
+Object* on_death(Object* /*self*/, Object* /*arguments*/) {
+  ++table.deaths;
+  return python::none().release();
 }
 
 void sweep(ModuleInstance*& chain) {
@@ -60,6 +70,21 @@ void sweep(ModuleInstance*& chain) {
   }
 }
 
+// Without memory for more, the chains only get longer.
+void make_room() {
+  for (ModuleInstance*& chain : table.chains) sweep(chain);
+  if (2 * table.count < table.chains.size()) return;
+  const std::size_t size = 2 * table.chains.size();
+  auto** larger = static_cast<ModuleInstance**>(std::calloc(size, sizeof(void*)));
+  if (larger == nullptr) return;
+  const std::span<ModuleInstance*> old = std::exchange(table.chains, {larger, size});
+  for (ModuleInstance* next : old) {
+    while (ModuleInstance* moved = next)
+      next = std::exchange(moved->next_in_chain, std::exchange(chain_of(moved->object), moved));
+  }
+  if (old.data() != first_chains.data()) std::free(static_cast<void*>(old.data()));
+}
+
 ModuleInstance* find(const Object* object) {
   ModuleInstance* instance = chain_of(object);
   while (instance != nullptr && !(instance->object == object && is_alive(*instance)))
@@ -69,15 +94,13 @@ ModuleInstance* find(const Object* object) {
 
 ModuleInstance* find_or_add(Object* object) {
   if (ModuleInstance* known = find(object)) return known;
-  Ref weak_reference(api.PyWeakref_NewRef(object, nullptr));
+  Ref weak_reference(api.PyWeakref_NewRef(object, table.death_callback));
   auto* instance = weak_reference ? new ModuleInstance : nullptr;
   if (instance == nullptr) return nullptr;
   sweep(chain_of(object));
-  if (table.count > 2 * table.count_after_sweep + table.chains.size() / 16) {
-    for (ModuleInstance*& chain : table.chains) sweep(chain);
-    table.count_after_sweep = table.count;
-  }
+  if (table.count >= table.chains.size()) make_room();
   instance->object = object;
+  instance->alive_after_deaths = table.deaths;
   instance->weak_reference = std::move(weak_reference);
   instance->serial = ++table.last_serial;
   instance->next_in_chain = std::exchange(chain_of(object), instance);
@@ -173,6 +196,7 @@ class TreeWalk {
         .add(wire::argument::kModulePath, path)
         .add(wire::argument::kModuleClass, class_name(instance));
     instance.description = Kept::of(wire::Definition::Arguments, description.bytes());
+    instance.ids_stamp = {};
     instance.root_serial = root_serial_;
   }
 
@@ -219,6 +243,9 @@ void name_from_stack(Object* called, const ModuleInstance& instance) {
 }  // namespace
 
 void know_modules_by(Object* module_class) {
+  static constexpr python::Method kOnDeath{"kerntap_on_module_death", on_death};
+  table.death_callback = python::function(kOnDeath).release();
+  table.chains = first_chains;
   table.module_class = module_class;
   table.children_key = api.PyUnicode_FromString("_modules");
 }

@@ -8,15 +8,21 @@
 
 namespace kerntap::interpose::torch {
 
+// Thousands of operators run between two calls of one module, so what a call reads has left the processor's
+// caches. All of that comes first here.
 struct ModuleInstance : OnHeap {
+  const python::Object* object = nullptr;
+  ModuleInstance* next_in_chain = nullptr;
+  std::uint64_t alive_after_deaths = 0;  // it was seen alive when this many modules had died
+  Stream::Stamp ids_stamp;
+  wire::Id name_id = 0;
+  wire::Id description_id = 0;
+  // While this is not 0 the next two stay as they are, so a thread inside a call reads them without the GIL.
+  std::uint32_t open_calls = 0;
   Kept name;         // of its calls: "nn.Module: Linear_3"
   Kept description;  // its root, path and class
-  // While this is not 0 the two above stay as they are, so a thread inside a call reads them without the GIL.
-  std::uint32_t open_calls = 0;
 
-  const python::Object* object = nullptr;
   python::Ref weak_reference;
-  ModuleInstance* next_in_chain = nullptr;
   std::int64_t number = -1;  // among the instances of its class
   std::uint64_t serial = 0;
   std::uint64_t root_serial = 0;

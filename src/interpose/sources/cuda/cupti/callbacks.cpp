@@ -101,7 +101,8 @@ bool is_inside_call(const OpenCall& call) {
          stays_on(static_cast<const Entry*>(call.owner)->spec.kind);
 }
 
-void on_enter(ThreadState& thread, const Entry& entry, const CUpti_CallbackData& data) {
+[[gnu::noinline, gnu::flatten]] void on_enter(ThreadState& thread, const Entry& entry,
+                                              const CUpti_CallbackData& data) {
   const CallDetails details = entry.details(data.functionParams);
   if (!is_inside_call(thread.call)) {
     cuda::enter(thread, entry.spec, details);
@@ -116,7 +117,8 @@ void on_enter(ThreadState& thread, const Entry& entry, const CUpti_CallbackData&
   cuda::correlate(thread, entry.spec, details, link);
 }
 
-void on_return(ThreadState& thread, const Entry& entry, const CUpti_CallbackData& data) {
+[[gnu::noinline, gnu::flatten]] void on_return(ThreadState& thread, const Entry& entry,
+                                               const CUpti_CallbackData& data) {
   // A call that was under way when callbacks came on began before the cycle, and its work stays out too.
   if (cuda::can_have_gpu_records(entry.spec.kind) && data.correlationId != thread.call.correlation &&
       !cuda::recent_launches.epoch_of(data.correlationId))
@@ -128,6 +130,14 @@ void on_return(ThreadState& thread, const Entry& entry, const CUpti_CallbackData
              !cycles::in_started_cycle()) {
     cycles::start_called();  // the call that started CUDA was entered before there was a subscriber
   }
+}
+
+// A block is recorded inside its call.
+[[gnu::noinline]] void on_memory_callback(ThreadState& thread, const Entry& entry,
+                                          const CUpti_CallbackData& data) {
+  if (data.callbackSite == CUPTI_API_ENTER) on_enter(thread, entry, data);
+  if (memory::is_followed()) follow_allocation(thread.call, entry.spec, data);
+  if (data.callbackSite != CUPTI_API_ENTER) on_return(thread, entry, data);
 }
 
 [[gnu::noinline]] void on_other_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
@@ -155,12 +165,9 @@ void on_callback(void* /*user_data*/, CUpti_CallbackDomain domain, CUpti_Callbac
   const Entry& entry = kEntries[position - 1];
   const bool has_submitted = call.callbackSite == CUPTI_API_EXIT && entry.spec.kind <= CallKind::Copy;
   if (call.context != nullptr || has_submitted) on_context();
-  const bool has_blocks =
-      (entry.spec.kind == CallKind::Allocate || entry.spec.kind == CallKind::Reset) && memory::is_followed();
-  if (call.callbackSite == CUPTI_API_ENTER) on_enter(*thread, entry, call);
-  if (has_blocks) [[unlikely]]
-    follow_allocation(thread->call, entry.spec, call);
-  if (call.callbackSite != CUPTI_API_ENTER) on_return(*thread, entry, call);
+  if (entry.spec.kind == CallKind::Allocate || entry.spec.kind == CallKind::Reset) [[unlikely]]
+    return on_memory_callback(*thread, entry, call);
+  (call.callbackSite == CUPTI_API_ENTER ? on_enter : on_return)(*thread, entry, call);
 }
 
 void enable_control_callbacks(CUpti_SubscriberHandle subscriber) {

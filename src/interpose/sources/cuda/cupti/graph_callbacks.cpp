@@ -79,7 +79,7 @@ void on_graph_callback(CUpti_CallbackId id, const CUpti_GraphData& data) {
   }
 }
 
-std::optional<std::uint32_t> count_graph_records(CUgraphExec executable) {
+[[gnu::noinline]] std::optional<std::uint32_t> count_graph_records(CUgraphExec executable) {
   return graph_nodes::count_records(id_of(library.cuptiGetGraphExecId, executable));
 }
 
