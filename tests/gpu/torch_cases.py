@@ -23,6 +23,7 @@ def training_step(rig):
     forward = source_of(rig, SCRIPT, "# line: forward")
     leads_to(trace.of("cpu_op", "aten::abs")[0], forward)
     assert trace.of("cpu_instant_event", "[memory]"), "no allocator events"
+    equal(trace.of("cpu_op", "aten::addmm")[0]["args"]["Concrete Inputs"], ["", "", "", "1", "1"], "scalars")
     operators = {op["args"]["External id"] for op in trace.of("cpu_op") + trace.of("user_annotation")}
     kernels = [work for _, work in launches(sound(trace)) if work["cat"] == "kernel"]
     equal(

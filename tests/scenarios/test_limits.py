@@ -106,6 +106,7 @@ def test_pytorch_past_its_limits(out):
     unfinished = ["unfinished" in span["args"] for span in trace.of("user_annotation", "open")]
     assert (len(unfinished), trace.info["dropped"]) == (9000, 0)
     assert unfinished[:800] + unfinished[-8000:] == [True] * 800 + [False] * 8000
+    assert 4090 < len(trace.stack(trace.of("cpu_op", "aten::cos")[0])[0]["file"]) <= 4096
     (long,) = trace.of("cpu_op", "aten::_foreach_addcmul")
     assert long["args"]["Input Dims"][:3] == [[[1] * 64] * 30] * 3
     assert sum(map(len, long["args"]["Input Strides"])) < 90

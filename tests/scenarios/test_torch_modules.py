@@ -17,7 +17,7 @@ AS_HOOKS_SEE = [
     "grown",
     "passing_modules",
 ]
-CASES = [*AS_HOOKS_SEE, "compiled", "nested_deeply", "opened_inside"]
+CASES = [*AS_HOOKS_SEE, "compiled", "nested_deeply", "long_names", "opened_inside"]
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +78,11 @@ def test_past_the_limits_of_depth_calls_are_counted_and_paths_begin_again(run):
     assert (len(calls(trace)), trace.info["dropped"]) == (256, 44)
     assert paths(calls(trace))[63:67] == [".".join("0" * 63), ".".join("0" * 64), "", "0"]
     assert [run.stderr.count(text) for text in ("inside 256 module calls", "over 64 parts")] == [1, 1]
+
+
+def test_a_long_class_name_is_cut_and_a_long_path_begins_again(run):
+    _, fits, too_long = (call["args"] for call in calls(trace_of(run, "long_names")))
+    assert (fits["module class"], fits["module path"], too_long["module path"]) == ("C" * 256, "p" * 1024, "")
 
 
 def test_a_cycle_shows_the_call_that_it_begins_in(run):

@@ -1,4 +1,4 @@
-"""Goes past the limits on a thread's stack, Python's stack, open ranges, shapes, forward operators and collectives."""
+"""Goes past the limits on stacks, open ranges, shapes, forward operators and queued collectives."""
 
 import threading
 
@@ -15,6 +15,7 @@ small.start()
 small.join()
 
 descend(300)
+exec(compile("torch.ones(1).cos()", "f" * 5000, "exec"))
 
 handles = [torch.ops.profiler._record_function_enter_new("open") for _ in range(9000)]
 for handle in reversed(handles):

@@ -113,6 +113,13 @@ def nested_deeply():
     return model, lambda: model(X)
 
 
+def long_names():
+    model = nn.Sequential()
+    model.add_module("p" * 1024, type("C" * 300, (nn.Tanh,), {})())
+    model.add_module("p" * 1025, nn.Tanh())
+    return model, lambda: model(X)
+
+
 def opened_inside():
     def body(net):
         with record_function("capture"):

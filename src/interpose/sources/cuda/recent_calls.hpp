@@ -57,9 +57,10 @@ class RecentLaunches {
     if (left != 0 && left != kUncountable && epoch_of(correlation)) await(correlation, left - 1);
   }
 
-  [[nodiscard]] bool awaits_records(wire::Epoch epoch) const {
+  [[nodiscard]] bool awaits_records(wire::Epoch first, wire::Epoch last) const {
     for (std::size_t slot = 0; slot < kSlots; ++slot) {
-      if (awaited_[slot].load(std::memory_order_relaxed) != 0 && epochs_.value_in_slot(slot) == epoch)
+      if (awaited_[slot].load(std::memory_order_relaxed) != 0 &&
+          epochs_.value_in_slot(slot) - first <= last - first)
         return true;
     }
     return false;

@@ -175,9 +175,11 @@ void flush_now(Flush what) {
   }
 }
 
-// CUPTI may keep a buffer for good, so it is enough that each launch has had its records.
+// CUPTI may keep a buffer for good, so it is enough that each launch has had its records. A flight
+// recorder's earlier segments were sealed without waiting, and their late records come to this one.
 bool has_all_records(wire::Epoch epoch, std::uint64_t last_buffer) {
-  return buffers_are_back(last_buffer) || !cuda::recent_launches.awaits_records(epoch);
+  const wire::Epoch first = session::settings().flight.keep_last_ns != 0 ? wire::kFirstEpoch : epoch;
+  return buffers_are_back(last_buffer) || !cuda::recent_launches.awaits_records(first, epoch);
 }
 
 bool every_segment_has_all_records(std::uint64_t last_buffer) {
