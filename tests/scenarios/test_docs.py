@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import BUILD, KERNTAP, ROOT, execute
+from harness import BUILD, KERNTAP, ROOT, SIMGPU, execute
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -21,7 +21,7 @@ def test_a_pages_commands_run(page, tmp_path):
     (tmp_path / "build").symlink_to(BUILD)
     path = os.pathsep.join([str(KERNTAP.parent), str(Path(sys.executable).parent), os.environ["PATH"]])
     env = {"PATH": path, "OMPI_ALLOW_RUN_AS_ROOT": 1, "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1}
-    done = execute("bash", "-exc", "".join(shell_blocks(page)), cwd=tmp_path, env=env, gpu=True)
+    done = execute(SIMGPU / "run", "bash", "-exc", "".join(shell_blocks(page)), cwd=tmp_path, env=env)
     assert done.returncode == 0, done.stderr
 
 

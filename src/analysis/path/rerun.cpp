@@ -11,9 +11,9 @@ constexpr double kHandOverNs = 200'000;  // for a batch that is ready
 
 // How much later than measured a node ends, in each scenario. With no change, all are exactly 0.
 using Shifts = std::array<double, kAtOnce>;
-using Changes = std::array<Change, kAtOnce>;
+using Rescales = std::array<Rescale, kAtOnce>;
 
-double shift_of(const Node& node, double critical, double other, Change own, Change lead) {
+double shift_of(const Node& node, double critical, double other, Rescale own, Rescale lead) {
   const auto duration = static_cast<double>(node.end - node.start);
   const double scaled = duration * (own.factor - 1);
   if (node.kind == Node::Kind::Paced)
@@ -25,7 +25,7 @@ double shift_of(const Node& node, double critical, double other, Change own, Cha
   return std::max(critical, other) + scaled;
 }
 
-Shifts rerun(const std::vector<Changes>& changes, Dependencies& graph) {
+Shifts rerun(const std::vector<Rescales>& changes, Dependencies& graph) {
   SpillTable<Shifts> shifts(scratch_folder());
   for (NodeId id = 1; id < graph.size; ++id) {
     const Node node = graph.nodes.get(id);
@@ -69,7 +69,7 @@ std::vector<std::int64_t> savings_of(std::span<const Scenario> scenarios, Depend
   while (savings.size() < scenarios.size()) {
     const auto batch =
         scenarios.subspan(savings.size(), std::min(kAtOnce, scenarios.size() - savings.size()));
-    std::vector<Changes> changes(labels.size());
+    std::vector<Rescales> changes(labels.size());
     for (LabelId id = 1; id < labels.size(); ++id) {
       for (std::size_t i = 0; i < batch.size(); ++i) changes[id][i] = batch[i](labels[id]);
     }

@@ -9,12 +9,12 @@
 
 namespace kerntap::analysis {
 
-struct Change {
+struct Rescale {
   float factor = 1;
   bool waits = true;  // false: the call no longer waits for the GPU
 };
 
-using Scenario = std::function<Change(const Label&)>;
+using Scenario = std::function<Rescale(const Label&)>;
 
 // The time that each scenario takes off the stages, which is negative if it adds time. Work that it leaves
 // queued on the GPU at the end counts as time.

@@ -158,7 +158,8 @@ const Slicer::Stack& Slicer::stack_of(trace::FrameId frame) {
   for (const StackFrame& caller : timeline_.stack(frame)) {
     const std::string& source = timeline_.text(caller.source);
     if (stack.innermost == 0) stack.innermost = caller.name;
-    stack.compiles |= source.find("/torch/_dynamo/convert_frame.py") != std::string::npos;
+    stack.compiles |= source.find("/torch/_dynamo/convert_frame.py") != std::string::npos &&
+                      timeline_.text(caller.name) != "<module>";
     stack.awaits_task |= in_queue && timeline_.text(caller.name) == "_worker_loop";
     in_queue = source.find("/multiprocessing/queues.py") != std::string::npos;
   }

@@ -44,12 +44,12 @@ class Answer {
     if (!shares.empty()) text_ += terminal_.wrapped("Went to:   ", fmt::to_string(fmt::join(shares, "; ")));
     for (const Finding& finding : std::span(findings_).first(std::min(findings_.size(), kBriefRows))) {
       const std::string where =
-          finding.source.empty() ? "" : fmt::format(" ({})", without_folders(finding.source));
+          finding.source.empty() ? "" : fmt::format(" See {}.", without_folders(finding.source));
       const std::string gain =
           finding.saving_ns
               ? fmt::format(" Saves up to {}.", percent_cell(*finding.saving_ns, path_.total_ns))
               : "";
-      text_ += terminal_.wrapped("Finding:   ", fmt::format("{}{}.{}", finding.message(), where, gain));
+      text_ += terminal_.wrapped("Finding:   ", fmt::format("{}.{}{}", finding.message(), where, gain));
     }
     return std::move(text_);
   }

@@ -53,7 +53,7 @@ class Forecasts {
   explicit Forecasts(const FollowedProcess& process)
       : process_(process),
         rank_(process.has_collectives ? process.timeline.rank().value_or(kNoRank) : kNoRank) {
-    if (rank_ != kNoRank) scenarios_.push_back(alone([](const Label&) { return Change{}; }));
+    if (rank_ != kNoRank) scenarios_.push_back(alone([](const Label&) { return Rescale{}; }));
   }
 
   void add(Saving& saving, const Scenario& scenario) {
@@ -76,8 +76,9 @@ class Forecasts {
 
  private:
   static Scenario alone(const Scenario& scenario) {
-    return
-        [=](const Label& label) { return label.cause == Cause::Communication ? Change{0} : scenario(label); };
+    return [=](const Label& label) {
+      return label.cause == Cause::Communication ? Rescale{0} : scenario(label);
+    };
   }
 
   const FollowedProcess& process_;
@@ -137,23 +138,23 @@ Explanation explain(const FollowedProcess& process, const std::vector<WhatIf>& w
   const bool has_batch_waits = !path.batch_waits.empty();
   if (has_batch_waits)
     forecasts.add(account.without_batch_waits,
-                  [](const Label& label) { return Change{label.awaits_batch ? 0.0F : 1}; });
+                  [](const Label& label) { return Rescale{label.awaits_batch ? 0.0F : 1}; });
   if (!what_ifs.empty()) {
     const auto computing = [&](const Label& label) {
-      return Change{label.cause != Cause::Communication ? factors(label) : 1};
+      return Rescale{label.cause != Cause::Communication ? factors(label) : 1};
     };
     const auto communicating = [&](const Label& label) {
-      return Change{label.cause == Cause::Communication ? factors(label) : 1};
+      return Rescale{label.cause == Cause::Communication ? factors(label) : 1};
     };
     if (has_collectives && timeline.rank()) {
       forecasts.add(account.changed, computing);
       account.changed_communication.is_of_communication = true;
       forecasts.add(account.changed_communication, communicating);
     } else {
-      forecasts.add(account.changed, [&](const Label& label) { return Change{factors(label)}; });
+      forecasts.add(account.changed, [&](const Label& label) { return Rescale{factors(label)}; });
     }
     forecasts.add(account.changed_without_batch_waits,
-                  [=](const Label& label) { return label.awaits_batch ? Change{0} : computing(label); });
+                  [=](const Label& label) { return label.awaits_batch ? Rescale{0} : computing(label); });
   }
   forecasts.run(account.times_alone);
 

@@ -12,10 +12,10 @@ constexpr int kLinesOfOneLoop = 3;
 constexpr std::int64_t kLongSingleStallNs = 100'000'000;
 constexpr std::int64_t kHostBoundShare = 5;
 constexpr std::int64_t kShortestHostBoundNs = 1'000'000;
-constexpr Change kGone{.factor = 0};
+constexpr Rescale kGone{.factor = 0};
 
 Scenario without(std::function<bool(const Label&)> is_cured) {
-  return [is_cured = std::move(is_cured)](const Label& label) { return is_cured(label) ? kGone : Change{}; };
+  return [is_cured = std::move(is_cured)](const Label& label) { return is_cured(label) ? kGone : Rescale{}; };
 }
 
 Scenario without(Cause cause) {
@@ -41,7 +41,7 @@ Scenario cure_of(const Finding& finding, const Timeline& timeline) {
       return [=](const Label& label) {
         const bool is_wait = kind_of(label) != CallKind::Other && is_there(label) &&
                              (kind_of(label) == CallKind::AsyncCopy || is_named(label));
-        return is_wait ? Change{0, false} : Change{};
+        return is_wait ? Rescale{0, false} : Rescale{};
       };
     case Fault::PageableCopy:
       return without([=](const Label& label) {
