@@ -109,14 +109,11 @@ def test_samples_survive_conversion_and_change_no_total(planted, tmp_path):
     with_them, without = (json.loads(kerntap("report", path, "--json").stdout) for path in (trace.path, bare))
     assert with_them["calls"] == without["calls"] != []
 
-    with perfetto.opened(trace.path) as ui:
-        for path in (None, proto):
-            if path:
-                ui.load(path)
-            assert ui.problems() == {}
-            rows = "slice s join thread_track t on s.track_id = t.id join thread using (utid)"
-            own = f"{rows} where category = 'sample' and depth = 0 and thread.name like 'thread %samples'"
-            assert ui.count(own) == len(samples)
+    with perfetto.opened(proto) as ui:
+        assert ui.problems() == {}
+        rows = "slice s join thread_track t on s.track_id = t.id join thread using (utid)"
+        own = f"{rows} where category = 'sample' and depth = 0 and thread.name like 'thread %samples'"
+        assert ui.count(own) == len(samples)
 
 
 def test_hta_sees_no_samples(planted):

@@ -17,7 +17,7 @@ threading.Thread(target=wait_from_the_start, daemon=True).start()
 for _ in range(50):
     event()
     time.sleep(0.01)  # line: pause
-print(os.getpid(), flush=True)
+os.write(1, b"%d\n" % os.getpid())  # in one piece, since the ranks share the pipe
 if os.environ["RANK"] == "1":
     queue.Queue().get()  # line: hang
 while True:
