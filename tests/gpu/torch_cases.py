@@ -24,7 +24,8 @@ def training_step(rig):
     leads_to(trace.of("cpu_op", "aten::abs")[0], forward)
     assert trace.of("cpu_instant_event", "[memory]"), "no allocator events"
     equal(trace.of("cpu_op", "aten::addmm")[0]["args"]["Concrete Inputs"], ["", "", "", "1", "1"], "scalars")
-    operators = {op["args"]["External id"] for op in trace.of("cpu_op") + trace.of("user_annotation")}
+    spans = trace.of("cpu_op") + trace.of("user_annotation")
+    operators = {span.get("args", {}).get("External id") for span in spans} - {None}
     kernels = [work for _, work in launches(sound(trace)) if work["cat"] == "kernel"]
     equal(
         [k["name"] for k in kernels if k["args"].get("External id") not in operators],

@@ -24,8 +24,9 @@ class Module:
 
 class Model(Module):
     def generate(self):
-        for _ in range(5000):
-            self.outer(1, key=2)
+        """The generator makes `self` a cell."""
+        for part in (self.outer for _ in range(5000)):
+            part(1, key=2)
 
 
 sys.modules["torch.nn.modules.module"] = SimpleNamespace(Module=Module)

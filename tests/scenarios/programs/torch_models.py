@@ -1,6 +1,7 @@
 """Runs each workload in a range named "capture". Given a folder, torch.profiler writes its trace there."""
 
 import contextlib
+import math
 import os
 import sys
 import warnings
@@ -63,26 +64,11 @@ def odd_inputs():
         torch.cat([x] * 30), torch.cat([x] * 31), x[torch.tensor([0])], x.add(True), x.mul(1j)
         x.view([1] * 40 + [16]).neg(), x.view(1, 2, 1, 2, 2, 2).transpose(1, 5).neg(), torch.empty(0).neg()
         x.to_sparse().sum(), torch.nn.functional.layer_norm(x, [4]), torch.empty(3, device="meta").sin()
-        for number in (
-            0.1,
-            -0.0,
-            1e-7,
-            1e16,
-            1e19,
-            1e300,
-            5e-324,
-            float("inf"),
-            float("nan"),
-            -2.5 - 0.1j,
-            -7,
-        ):
-            x.add(x, alpha=1).to(torch.cdouble).fill_(number)
-        (
-            torch.full([1], 2**63, dtype=torch.uint64),
-            x.sum([]),
-            x.sum([0], True),
-            torch._foreach_add([x], [0.5]),
-        )
+        for number in (0.1, -0.0, 1e-7, 1e16, 1e19, 1e300, 5e-324, math.inf, math.nan, -2.5 - 0.1j, -7):
+            x.to(torch.cdouble).fill_(number)
+        x.sum([]), x.sum([0], True), torch._foreach_add([x], [0.5])
+        with contextlib.suppress(RuntimeError):  # older versions have no unsigned scalars
+            torch.full([1], 2**63, dtype=torch.uint64)
         with record_function("with text", "some text"):
             return x.sum().item()
 

@@ -68,6 +68,19 @@ bool watch_for_freed_code() {
   return replace_slot(api.PyCode_Type, kDeallocate, forget_and_free_code, free_code);
 }
 
+// 3.10 moves an argument that an inner function uses to a cell, and the cells follow the other variables.
+long place_of_first_argument(const Object* code_object) {
+  const Ref code = Ref::borrow(const_cast<Object*>(code_object));
+  const Ref cells = code.attribute("co_cellvars");
+  const Ref variables = code.attribute("co_varnames");
+  if (!cells || !variables) return 0;
+  const Ref first = Ref::borrow(api.PyTuple_GetItem(variables.get(), 0));
+  for (long index = 0; const Ref cell = Ref::borrow(api.PyTuple_GetItem(cells.get(), index)); ++index) {
+    if (cell.text() == first.text()) return code.attribute("co_nlocals").integer() + index;
+  }
+  return 0;
+}
+
 // glibc's record of a thread is larger than what is searched here. 0 if the id is not in it.
 std::uint32_t find_tid_in_pthread() {
   const auto* thread = reinterpret_cast<const char*>(pthread_self());  // NOLINT(performance-no-int-to-ptr)
@@ -154,8 +167,9 @@ Code Frame::code() const {
 
 Object* Frame::first_argument() const {
   if (field<int>(code().object(), code_offsets.argument_count) == 0) return nullptr;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): a tagged pointer
-  auto* first = reinterpret_cast<Object*>(field<std::uintptr_t>(frame_, layout.variables) & ~kReferenceTags);
+  const long index = layout.minor_version == 10 ? place_of_first_argument(code().object()) : 0;
+  const auto reference = field<std::uintptr_t>(frame_, layout.variables + index * long{sizeof(void*)});
+  auto* first = reinterpret_cast<Object*>(reference & ~kReferenceTags);  // NOLINT(performance-no-int-to-ptr)
   return first != nullptr && type_of(first) == api.PyCell_Type ? field<Object*>(first, kCellContent) : first;
 }
 
