@@ -1,8 +1,8 @@
 // The functions of PyTorch that the shim stands in front of, under their mangled names.
+#include "interpose/sources/torch/allocator_reports.hpp"
 #include "interpose/sources/torch/attachment.hpp"
 #include "interpose/sources/torch/backward_passes.hpp"
 #include "interpose/sources/torch/gloo.hpp"
-#include "interpose/sources/torch/memory.hpp"
 #include "interpose/sources/torch/original.hpp"
 
 namespace torch = kerntap::interpose::torch;
@@ -22,6 +22,13 @@ void _ZN3c1011initLoggingEv() {
   KERNTAP_ORIGINAL(_ZN3c1011initLoggingEv, "libc10.so");
   if (original != nullptr) original();
   torch::on_import();
+}
+
+// c10::setThreadName. A string is passed by its address.
+void _ZN3c1013setThreadNameENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE(void* name) {
+  KERNTAP_ORIGINAL(_ZN3c1013setThreadNameENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE, "libc10.so");
+  if (original != nullptr) original(name);
+  torch::on_thread_named();
 }
 
 // c10::memoryProfilingEnabled

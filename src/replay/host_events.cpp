@@ -88,7 +88,7 @@ void HostEvents::on_record(Thread& thread, const wire::Header& header, wire::Byt
     case Kind::LiveBlock:
       return memory_.add_live_block(load<wire::Memory>(record), thread.definitions);
     case Kind::Step:
-      return write_step(load<wire::Step>(record));
+      return write_step(thread, load<wire::Step>(record));
     case Kind::Wait:
       return write_wait(thread, load<wire::Wait>(record));
     case Kind::Label:
@@ -180,6 +180,7 @@ void HostEvents::close(Thread& thread, std::size_t index, std::int64_t end_ns, b
                                   thread.last_launch,       thread.tid,       nests};
     launches.ranges.edit(launches.range_count++) = range;
   }
+  if (nests) thread.earliest_closed_ns = std::min(thread.earliest_closed_ns, span.start_ns);
   write_span(thread, span, nests, end_ns, unfinished);
   if (is_shared(span.token)) shared_open_.erase(span.token);
   thread.open.erase(later - 1);
@@ -328,16 +329,24 @@ void HostEvents::label(Thread& thread, const wire::Label& record, wire::Labelled
   trace_.describe(record, what, thread.definitions);
 }
 
-// A step ends wherever the optimizer does, perhaps deep inside other ranges, so steps have their own row.
-void HostEvents::write_step(const wire::Step& record) {
+// A step ends wherever the optimizer does, perhaps deep inside other spans, and then needs a side row. Tools
+// such as HolisticTraceAnalysis find a step's kernels only if it is on its thread's own row.
+void HostEvents::write_step(Thread& thread, const wire::Step& record) {
+  static const trace::Argument kOwnStep{trace::kOwnStepKey, std::string_view("kerntap")};
   const std::int64_t start_ns = cycle_.clock.ns(record.begin);
-  const std::int64_t end_ns = std::max(start_ns, cycle_.clock.ns(record.end));
+  const std::int64_t end_ns = std::max(start_ns, time_of(thread, record.end));
+  const bool nests = std::exchange(thread.earliest_closed_ns, kLatestNs) >= start_ns &&
+                     std::ranges::all_of(thread.open, [&](const Open& span) {
+                       return span.start_ns <= start_ns || span.kind == Span::DetachedRange;
+                     });
   send({.category = trace::Category::Range,
-        .side = trace::Side::Steps,
+        .side = nests ? std::nullopt : std::optional(trace::Side::Steps),
         .name = fmt::format("ProfilerStep#{}", record.number),
         .pid = trace_.pid,
+        .tid = thread.tid,
         .start_ns = start_ns,
-        .duration_ns = end_ns - start_ns});
+        .duration_ns = end_ns - start_ns,
+        .arguments = {&kOwnStep, 1}});
 }
 
 // It may be written between the reading of an end's time and the record of it, so it has a row of its own.

@@ -48,6 +48,8 @@ class HostEvents {
     std::vector<Open> open;
     LaunchIndex last_launch = 0;
     std::int64_t latest_ns = 0;
+    // Of the spans that have ended since its last step did.
+    std::int64_t earliest_closed_ns = kLatestNs;
   };
 
   struct ForwardOp {
@@ -63,7 +65,7 @@ class HostEvents {
   void correlate(Thread& thread, const wire::Correlate& record, wire::Work work);
   void link_autograd(Thread& thread, const wire::Autograd& record, wire::Pass pass);
   void label(Thread& thread, const wire::Label& record, wire::Labelled what);
-  void write_step(const wire::Step& record);
+  void write_step(Thread& thread, const wire::Step& record);
   void write_wait(Thread& thread, const wire::Wait& record);
 
   void close(Thread& thread, std::size_t index, std::int64_t end_ns, bool unfinished,

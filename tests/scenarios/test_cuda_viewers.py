@@ -2,6 +2,7 @@
 
 import perfetto
 import pytest
+from hta.common.trace_call_graph import CallGraph
 from hta.trace_analysis import TraceAnalysis
 from simulated import cases, simulated_rig
 
@@ -23,6 +24,16 @@ def test_hta_gives_its_breakdowns_on_a_cycle_folder(tmp_path, monkeypatch):
     assert set(idle["stream"]) == {7}
     assert len(analysis.get_cuda_kernel_launch_stats(visualize=False)[0]) == 20
     assert analysis.get_queue_length_time_series()[0]["queue_length"].max() >= 1
+
+
+def test_hta_finds_the_kernels_of_each_step(tmp_path, monkeypatch):
+    monkeypatch.setenv("HTA_DISABLE_NS_ROUNDING", "1")
+    rig = simulated_rig(tmp_path)
+    trace = rig.profile(rig.program("saxpy"), options=["--step", "step"]).traces()[0]
+    loaded = TraceAnalysis(trace_dir=str(trace.path.parent), include_last_profiler_step=True).t
+    events, names = CallGraph(loaded).trace_data.get_trace(0), loaded.symbol_table.get_sym_table()
+    steps = events[events["name"].map(lambda name: names[name].startswith("ProfilerStep"))]
+    assert list(steps["num_kernels"])[1:] == [2] * 9  # the first also has the upload
 
 
 def test_hta_finds_the_critical_path_across_streams(tmp_path):
@@ -52,7 +63,9 @@ def test_perfetto_imports_every_slice_and_flow(tmp_path):
             if trace is not traces[0]:
                 ui.load(trace.path)
             assert ui.problems() == {}, trace.path
-            assert ui.count("slice") == sum(event["ph"] in "Xi" for event in trace.events), trace.path
+            assert ui.count("slice") == sum(event["ph"] in "XiB" for event in trace.json["traceEvents"]), (
+                trace.path
+            )
             arrows = f"flow join slice on slice.id = slice_in where category in {cases.GPU_WORK}"
             timed = [work for work in cases.gpu_work(trace) if "bad_time" not in work["args"]]
             assert ui.count(arrows) == len(timed), trace.path

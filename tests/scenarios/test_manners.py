@@ -35,6 +35,7 @@ def test_the_shim_needs_libc_alone_and_exports_only_its_hooks():
         "cuptiActivityRegisterTimestampCallback",
         "cuptiActivitySetAttribute",
         "_ZN3c1011initLoggingEv",
+        "_ZN3c1013setThreadNameENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE",
         "_ZN3c1022memoryProfilingEnabledEv",
         "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE",
         "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE",

@@ -32,6 +32,19 @@ def test_a_schedule_counts_every_kind_of_step_as_torch_profiler_does(tmp_path):
     assert "does not know how to trace" not in run.stderr
 
 
+def test_an_iteration_is_one_step_with_several_optimizers(tmp_path):
+    run = profile(
+        tmp_path, "--schedule", "wait=2,active=10,repeat=1", PYTHON, PROGRAMS / "torch_optimizers.py"
+    )
+    trace = run.trace()
+    assert numbers(trace, "work ") == numbers(trace, "ProfilerStep#") == list(range(2, 12))
+    steps = [trace.of("user_annotation", f"ProfilerStep#{number}")[0] for number in range(2, 12)]
+    updates = [span for span in trace.of("user_annotation") if span["name"].startswith("Optimizer.step")]
+    # A new set of optimizers is learnt in its first iteration.
+    assert [sum(encloses(step, each) for each in updates) for step in steps] == [3] * 4 + [1, 3, 2, 1, 1, 1]
+    assert {(step["tid"], step["args"]["counted by"]) for step in steps} == {(updates[0]["tid"], "kerntap")}
+
+
 @pytest.mark.parametrize("options", ["--capture trigger", "--schedule wait=2,active=1"])
 def test_steps_are_awaited_with_no_callback_in_pytorch(tmp_path, options):
     script = """

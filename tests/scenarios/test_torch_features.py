@@ -141,6 +141,7 @@ def test_workers_of_a_data_loader_are_recorded(case, run):
     workers = run.traces(f"{trace.path.parent.name}/workers/*.json.gz")
     squares = [worker.of("cpu_op", "aten::square") for worker in workers]
     assert [len(found) for found in squares] == [3, 3]
+    assert [worker.counts("user_annotation")["DataLoader worker"] for worker in workers] == [1, 1]
     assert squares[0][0]["args"]["source"].startswith(f"{PROGRAM}:")
     assert not trace.of("cpu_op", "aten::square")
 

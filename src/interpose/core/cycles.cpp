@@ -109,8 +109,8 @@ bool sources_are_ready() { return std::ranges::all_of(all_sources(), &Source::is
 
 void open_segment() {
   machine.segment_is_due = false;
-  machine.cycle_began = now();
   if (!segments::open(machine.cycle, machine.opener == Opener::Start)) machine.opener = Opener::None;
+  machine.cycle_began = now();  // so that the first step lies inside the ranges that were open already
 }
 
 void open(Opener opener, std::uint32_t cycle, const wire::Content& content) {

@@ -69,16 +69,16 @@ bool watch_for_freed_code() {
 }
 
 // 3.10 moves an argument that an inner function uses to a cell, and the cells follow the other variables.
-long place_of_first_argument(const Object* code_object) {
+long place_of_argument(const Object* code_object, int position) {
   const Ref code = Ref::borrow(const_cast<Object*>(code_object));
   const Ref cells = code.attribute("co_cellvars");
   const Ref variables = code.attribute("co_varnames");
-  if (!cells || !variables) return 0;
-  const Ref first = Ref::borrow(api.PyTuple_GetItem(variables.get(), 0));
+  if (!cells || !variables) return position;
+  const Ref name = Ref::borrow(api.PyTuple_GetItem(variables.get(), position));
   for (long index = 0; const Ref cell = Ref::borrow(api.PyTuple_GetItem(cells.get(), index)); ++index) {
-    if (cell.text() == first.text()) return code.attribute("co_nlocals").integer() + index;
+    if (cell.text() == name.text()) return code.attribute("co_nlocals").integer() + index;
   }
-  return 0;
+  return position;
 }
 
 // glibc's record of a thread is larger than what is searched here. 0 if the id is not in it.
@@ -165,12 +165,12 @@ Code Frame::code() const {
   return Code(reinterpret_cast<const Object*>(field<std::uintptr_t>(frame_, layout.code) & ~kReferenceTags));
 }
 
-Object* Frame::first_argument() const {
-  if (field<int>(code().object(), code_offsets.argument_count) == 0) return nullptr;
-  const long index = layout.minor_version == 10 ? place_of_first_argument(code().object()) : 0;
+Object* Frame::argument(int position) const {
+  if (field<int>(code().object(), code_offsets.argument_count) <= position) return nullptr;
+  const long index = layout.minor_version == 10 ? place_of_argument(code().object(), position) : position;
   const auto reference = field<std::uintptr_t>(frame_, layout.variables + index * long{sizeof(void*)});
-  auto* first = reinterpret_cast<Object*>(reference & ~kReferenceTags);  // NOLINT(performance-no-int-to-ptr)
-  return first != nullptr && type_of(first) == api.PyCell_Type ? field<Object*>(first, kCellContent) : first;
+  auto* value = reinterpret_cast<Object*>(reference & ~kReferenceTags);  // NOLINT(performance-no-int-to-ptr)
+  return value != nullptr && type_of(value) == api.PyCell_Type ? field<Object*>(value, kCellContent) : value;
 }
 
 int Frame::line() const {

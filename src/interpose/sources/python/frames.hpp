@@ -68,8 +68,8 @@ class Frame {
   [[nodiscard]] bool is_shim() const;
   [[nodiscard]] bool is_entry() const;
   [[nodiscard]] Code code() const;
-  // A method's `self`; null if there is none. The code must be valid, and the GIL held.
-  [[nodiscard]] Object* first_argument() const;
+  // Null if there is none. The code must be valid, and the GIL held.
+  [[nodiscard]] Object* argument(int position) const;
   // The code must have been `remember`ed.
   [[nodiscard]] int line() const;
 

@@ -1,5 +1,7 @@
 #include "interpose/sources/torch/attachment.hpp"
 
+#include <sys/prctl.h>
+
 #include <cstdlib>
 #include <utility>
 
@@ -9,11 +11,11 @@
 #include "interpose/sources/memory/live_blocks.hpp"
 #include "interpose/sources/python/interpreter.hpp"
 #include "interpose/sources/python/python_stack.hpp"
+#include "interpose/sources/torch/allocator_reports.hpp"
 #include "interpose/sources/torch/backward_passes.hpp"
 #include "interpose/sources/torch/captured_operators.hpp"
 #include "interpose/sources/torch/collective_metadata.hpp"
 #include "interpose/sources/torch/gloo.hpp"
-#include "interpose/sources/torch/memory.hpp"
 #include "interpose/sources/torch/module_calls.hpp"
 #include "interpose/sources/torch/operators.hpp"
 #include "interpose/sources/torch/optimizer_steps.hpp"
@@ -130,6 +132,14 @@ void on_import() {
       find_module_class();
       source.attach();
     });
+}
+
+void on_thread_named() {
+  const SystemCallGuard system_calls;
+  std::array<char, 16> name{};
+  prctl(PR_GET_NAME, name.data());
+  if (std::string_view(name.data()) != "pt_data_worker") return;
+  if (Recorder recorder; recorder) recorder.begin(wire::Span::Mark, recorder->text("DataLoader worker"));
 }
 
 void on_allocation() {

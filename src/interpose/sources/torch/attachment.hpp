@@ -18,6 +18,10 @@ inline constinit TorchSource source;
 // `torch._C` is being imported.
 void on_import();
 
+// A DataLoader worker begins by naming its thread. It joins the run then, so that it is seen even if it never
+// runs an operator.
+void on_thread_named();
+
 // The one sign of life of a libtorch that was loaded late and without Python, and of a forked child that
 // inherited no callback.
 void on_allocation();

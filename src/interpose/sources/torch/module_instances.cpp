@@ -220,10 +220,10 @@ void name_tree_if_root(Object* object) {
 void name_from_stack(Object* called, const ModuleInstance& instance) {
   const Borrowed<std::array<Object*, wire::kMaxStackDepth>> storage;
   const python::Frame top = python::Frame::top();
-  if (!storage || top.first_argument() != called) return;
+  if (!storage || top.argument(0) != called) return;
   std::size_t count = 0;
   python::for_each_shown_frame(top, [&](python::Frame frame) {
-    Object* self = frame.first_argument();
+    Object* self = frame.argument(0);
     if (self != called && is_module(self) && (count == 0 || (*storage)[count - 1] != self))
       (*storage)[count++] = self;
   });

@@ -7,6 +7,8 @@
 #include "interpose/core/cycles.hpp"
 #include "interpose/host/spare_memory.hpp"
 #include "interpose/sources/python/frames.hpp"
+#include "interpose/sources/torch/optimizer_rounds.hpp"
+#include "interpose/writer/hash.hpp"
 
 namespace kerntap::interpose::torch {
 namespace {
@@ -17,6 +19,9 @@ using python::Ref;
 
 std::atomic<bool> counting;
 thread_local int open_steps __attribute__((tls_model("initial-exec"))) = 0;
+// Set by the hook, which runs inside a step's range, for the end of that range.
+thread_local bool round_goes_on __attribute__((tls_model("initial-exec"))) = false;
+constinit OptimizerRounds rounds;  // under the GIL
 
 // Dynamo traces through optimizer hooks. One that called native code would break the graph, which is an
 // error under `fullgraph`. This one only stores an attribute, which compiled code repeats; the store frees
@@ -51,12 +56,32 @@ bool is_in_nested_step() {
   return wrappers > 1;
 }
 
+// An optimizer is known by its first and last parameters, so one that replaces another counts as the same. 0
+// if it is not known, as when compiled code stands in for the hook.
+std::uint64_t stepping_optimizer() {
+  const python::Frame top = python::Frame::top();
+  if (!top || top.is_shim() || !top.code().is_valid() || top.argument(0) != hook) return 0;
+  const Ref groups = Ref::borrow(top.argument(1)).attribute("param_groups");
+  const Ref first = groups.at(0).item("params").at(0);
+  const Ref last_ones = groups.at(groups.size() - 1).item("params");
+  const Ref last = last_ones.at(last_ones.size() - 1);
+  if (!first && !last) return 0;
+  return mix(reinterpret_cast<std::uintptr_t>(first.get()), reinterpret_cast<std::uintptr_t>(last.get())) | 1;
+}
+
 void set_tripwire();
 
 void on_tripwire(Object* /*capsule*/) {
   const python::SavedErrorState saved_errors;
   set_tripwire();
-  if (counting && open_steps == 0 && !is_in_nested_step()) cycles::step_ended();
+  if (open_steps > 1 || is_in_nested_step()) return;
+  const std::uint64_t optimizer = stepping_optimizer();
+  const bool goes_on = optimizer != 0 && !rounds.is_ended_by(optimizer);
+  if (open_steps != 0) {
+    round_goes_on = goes_on;
+  } else if (counting && !goes_on) {
+    cycles::step_ended();
+  }
 }
 
 void set_tripwire() {
@@ -95,7 +120,8 @@ void enter_optimizer_step() { ++open_steps; }
 
 void leave_optimizer_step() {
   // A cycle may have opened inside an outer step, whose range was not seen and which the hook will count.
-  if (--open_steps == 0 && counting && !(is_hooked && is_in_nested_step())) cycles::step_ended();
+  if (--open_steps != 0 || std::exchange(round_goes_on, false)) return;
+  if (counting && !(is_hooked && is_in_nested_step())) cycles::step_ended();
 }
 
 // The hook goes in once and stays: adding it later would make Dynamo compile the step again.

@@ -1,5 +1,5 @@
-// Reports each optimizer step once. An eager step is a range, which a subclass may nest in its own. A
-// compiled step has no range. It shows in the optimizer's hooks, as does one whose range is not watched.
+// Reports each round of optimizer steps once. An eager step is a range, which a subclass may nest in its own.
+// A compiled step has no range. It shows in the optimizer's hooks, as does one whose range is not watched.
 #pragma once
 
 namespace kerntap::interpose::torch {

@@ -1,4 +1,4 @@
-#include "interpose/sources/torch/memory.hpp"
+#include "interpose/sources/torch/allocator_reports.hpp"
 
 #include <pthread.h>
 
