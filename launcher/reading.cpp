@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <charconv>
 #include <variant>
 
 #include "export/recovery.hpp"
@@ -75,7 +76,36 @@ analysis::Thresholds thresholds_from(const CommandLine& line) {
   const analysis::Thresholds usual;
   return {.count = line.percentage(kCountThresholdFlag.name, usual.count),
           .gpu_time = line.percentage(kThresholdFlag.name, usual.gpu_time),
-          .host_time = line.percentage(kHostThresholdFlag.name, usual.host_time)};
+          .host_time = line.percentage(kHostThresholdFlag.name, usual.host_time),
+          .memory = line.percentage(kMemoryThresholdFlag.name, usual.memory)};
+}
+
+analysis::Peaks peaks_from(const CommandLine& line) {
+  const auto positive = [&](const char* flag, std::string_view text) {
+    double number = 0;
+    if (std::from_chars(text.begin(), text.end(), number).ptr != text.end() ||
+        !(number >= 1e-6 && number < 1e12))
+      line.reject(fmt::format("--{} needs a positive number, not '{}'", flag, text));
+    return number;
+  };
+  analysis::Peaks peaks;
+  if (const auto text = line.text(kPeakBandwidthFlag.name))
+    peaks.bytes_per_second = positive(kPeakBandwidthFlag.name, *text) * 1e9;
+  const auto types = std::span(analysis::kPrecisionNames).first<analysis::kPrecisionNames.size() - 1>();
+  for (const std::string& text : line.all(kPeakTflopsFlag.name)) {
+    const std::size_t equals = text.find('=');
+    const double flops = positive(kPeakTflopsFlag.name, std::string_view(text).substr(equals + 1)) * 1e12;
+    if (equals == std::string::npos) {
+      peaks.flops_per_second.fill(flops);
+      continue;
+    }
+    const auto type = std::ranges::find(types, text.starts_with("bf16=") ? "fp16" : text.substr(0, equals));
+    if (type == types.end())
+      line.reject(fmt::format("--peak-tflops knows the types {}, not '{}'", fmt::join(types, ", "),
+                              text.substr(0, equals)));
+    peaks.flops_per_second[type - types.begin()] = flops;
+  }
+  return peaks;
 }
 
 analysis::Interpretation interpretation_from(const CommandLine& line) {

@@ -25,9 +25,14 @@ inline constexpr Flag kThresholdFlag = {"threshold", "PERCENT",
 inline constexpr Flag kHostThresholdFlag = {"host-threshold", "PERCENT", "The same for host time (25)"};
 inline constexpr Flag kCountThresholdFlag = {"count-threshold", "PERCENT",
                                              "The same for counts and bytes (0)"};
+inline constexpr Flag kMemoryThresholdFlag = {"memory-threshold", "PERCENT", "The same for peak memory (2)"};
+inline constexpr Flag kPeakTflopsFlag = {
+    "peak-tflops", "[TYPE=]N", "The GPU's peak, for all types or for one such as fp16; may be repeated"};
+inline constexpr Flag kPeakBandwidthFlag = {"peak-bandwidth", "GB/S", "The GPU's memory bandwidth"};
 inline constexpr std::size_t kTopRows = 10;
 
 analysis::Thresholds thresholds_from(const CommandLine& line);
+analysis::Peaks peaks_from(const CommandLine& line);
 // From --step, --skip-steps, --communication, --own-code and --library-code.
 analysis::Interpretation interpretation_from(const CommandLine& line);
 

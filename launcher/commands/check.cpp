@@ -92,6 +92,8 @@ Profile measure(const CommandLine& line, const Arguments& program, const analysi
   print_warnings(reading.warnings);
   if (reading.runs.size() > paths.size())
     print_warnings({fmt::format("found {} runs, which are pooled", reading.runs.size())});
+  if (std::ranges::any_of(reading.runs, &analysis::Summary::has_folded_names))
+    print_warnings({std::string(analysis::kFoldedNamesWarning)});
   for (const analysis::Summary& run : reading.runs) require_sound(run);
   Profile profile = gated(make_profile(reading.runs));
   if (profile.metrics.empty())
@@ -154,6 +156,7 @@ int check_command(const Arguments& arguments) {
        kThresholdFlag,
        kHostThresholdFlag,
        kCountThresholdFlag,
+       kMemoryThresholdFlag,
        {"overall-threshold", "PERCENT", "The same for everything alike (GPU 200, host none)"},
        {"counts-only", nullptr, "Do not judge times"},
        {"only", "REGEX", "Judge only the names that match; may be repeated"},

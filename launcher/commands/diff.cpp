@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "analysis/compare/memory_changes.hpp"
 #include "reading.hpp"
 
 namespace kerntap::launcher {
@@ -22,6 +23,9 @@ analysis::Profile read_profile(const std::string& path, const analysis::Request&
     warnings.push_back(fmt::format("{} holds {} runs, which are pooled", path, reading.runs.size()));
   for (const analysis::Summary& run : reading.runs)
     std::ranges::move(run.defects(), std::back_inserter(warnings));
+  if (std::ranges::any_of(reading.runs, &analysis::Summary::has_folded_names) &&
+      std::ranges::count(warnings, analysis::kFoldedNamesWarning) == 0)
+    warnings.emplace_back(analysis::kFoldedNamesWarning);
   return make_profile(reading.runs);
 }
 
@@ -38,7 +42,8 @@ int diff_command(const Arguments& arguments) {
                           kTopFlag,
                           kThresholdFlag,
                           kHostThresholdFlag,
-                          kCountThresholdFlag},
+                          kCountThresholdFlag,
+                          kMemoryThresholdFlag},
                          arguments);
   if (line.asked_for_help()) return 0;
   if (line.operands().size() != 2) line.reject("name two traces or folders: the base, then the new one");
@@ -52,12 +57,15 @@ int diff_command(const Arguments& arguments) {
                       read_profile(line.operands()[1], request, warnings)};
   };
   auto profiles = read_both();
-  const auto& [before, after] = profiles;
+  auto& [before, after] = profiles;
   if (before.has_steps() != after.has_steps()) {
     warnings = {"only one side has steps, so whole cycles are compared"};
     request.interpretation.step_name = "";
     profiles = read_both();
   }
+  keep_comparable_modules(before, after);
+  if (before.memory.empty() != after.memory.empty())
+    warnings.emplace_back("only one side was recorded with --memory, so memory is not compared");
   if (before.gpus != after.gpus) {
     warnings.push_back(fmt::format("the GPUs differ: [{}] and [{}]", fmt::join(before.gpus, ", "),
                                    fmt::join(after.gpus, ", ")));
@@ -72,7 +80,8 @@ int diff_command(const Arguments& arguments) {
     }
   }
   print_warnings(warnings);
-  const std::vector<analysis::Change> changes = find_changes(before, after, thresholds.count, times);
+  std::vector<analysis::Change> changes = find_changes(before, after, thresholds.count, times);
+  std::ranges::move(find_memory_changes(before, after, thresholds.memory), std::back_inserter(changes));
   print_result(line.has("json") ? changes_json(changes, warnings) : changes_text(changes, rows));
   return 0;
 }

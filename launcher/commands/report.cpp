@@ -25,6 +25,8 @@ Usage: kerntap report PATH... [OPTIONS]
 Summarises traces, and folders of them, over all their cycles and ranks.
 )";
 
+constexpr std::size_t kMostNamesInJson = 1 << 21;
+
 const std::string& run_id(const Summary& run) { return run.traces.front().info.run; }
 
 std::string list_runs(const std::vector<Summary>& runs) {
@@ -96,6 +98,8 @@ int report_command(const Arguments& arguments) {
                           kCommunicationFlag,
                           kOwnCodeFlag,
                           kLibraryCodeFlag,
+                          kPeakTflopsFlag,
+                          kPeakBandwidthFlag,
                           kTopFlag,
                           {"run", "ID", "Of a folder with several runs, take this one"},
                           {"merge-runs", nullptr, "Add up all the runs in a folder"}},
@@ -110,11 +114,13 @@ int report_command(const Arguments& arguments) {
     line.reject(fmt::format("--html needs the name of the page to write, and {} looks like a trace", *page));
   }
 
-  const analysis::Request request{.shapes = line.has("by-shape"),
-                                  .flame = page || line.has("folded"),
-                                  .path = !line.has("folded"),
-                                  .what_if = what_ifs(line),
-                                  .interpretation = interpretation_from(line)};
+  analysis::Request request{.shapes = line.has("by-shape"),
+                            .flame = page || line.has("folded"),
+                            .path = !line.has("folded"),
+                            .what_if = what_ifs(line),
+                            .interpretation = interpretation_from(line),
+                            .peaks = peaks_from(line)};
+  if (line.has("json") && !page) request.interpretation.most_names = kMostNamesInJson;
   Reading reading = read_runs(line.operands(), request);
   const Summary summary = choose_run(reading, line);
   std::vector<std::string> warnings = std::move(reading.warnings);

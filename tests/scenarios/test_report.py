@@ -99,7 +99,7 @@ def test_operators_have_self_time_gpu_time_shapes_lines_and_steps(tmp_path):
     ]
     assert result["traces"][0]["peak_memory_bytes"] == {"GPU 0": 2048}
     assert succeed("report", path, "--folded") == (
-        "train.py(12): step;torch/nn/functional.py(90): linear;aten::linear;aten::mm;gemm<float> 7000\n"
+        "step (train.py:12);linear (functional.py:90);aten::linear;aten::mm;gemm<float> 7000\n"
     )
 
 
@@ -114,7 +114,9 @@ def test_a_range_outlives_the_python_calls_that_open_it(tmp_path):
         made.kernel("k", layer * 100 + 20, 5)
     path = made.save(tmp_path / "t.json")
 
-    assert succeed("report", path, "--folded") == "train.py(3): main;forward;nn.Module: Block;k 10000\n"
+    assert succeed("report", path, "--folded") == "".join(
+        f"main (train.py:3);forward;nn.Module: Block_{layer};k 5000\n" for layer in (1, 2)
+    )
     assert [line["source"] for line in report(path)["lines"]] == ["train.py:3"]
 
 

@@ -11,7 +11,7 @@ namespace kerntap::analysis {
 namespace {
 
 constexpr std::string_view kVersionKey = "kerntap_baseline";
-constexpr int kVersion = 2;  // version 1 lacks "longest_us" and the times of launch calls
+constexpr int kVersion = 2;  // version 1 lacks "longest_us", the times of launch calls, modules and memory
 constexpr double kLargestNumber = 1e15;
 
 // No exponent and no ".0", which reviewers stumble over.
@@ -44,6 +44,20 @@ JsonObject metric_json(const std::pair<const MetricKey, Metric>& entry) {
   });
 }
 
+JsonObject pool_json(const std::pair<const std::string, PoolProfile>& entry) {
+  const auto line_json = [](const auto& line) {
+    return JsonObject()
+        .add("at", line.first.source)
+        .add("in", line.first.function)
+        .raw("bytes", plain(line.second));
+  };
+  return JsonObject()
+      .add("device", entry.first)
+      .raw("peak_bytes", plain(entry.second.peak))
+      .list("leaks", entry.second.leaks, line_json)
+      .list("holders", entry.second.holders, line_json);
+}
+
 class BaselineReader {
  public:
   explicit BaselineReader(const std::filesystem::path& path) : json_(path) {}
@@ -68,6 +82,8 @@ class BaselineReader {
         json_.elements([this] { profile_.gpus.emplace(json_.value().text); });
       } else if (key == "metrics") {
         json_.elements([this] { read_metric(); });
+      } else if (key == "memory") {
+        json_.elements([this] { read_pool(); });
       } else {
         throw versioned ? unknown(key) : not_a_baseline();
       }
@@ -94,8 +110,9 @@ class BaselineReader {
 
   Measure measure() {
     const std::string_view word = json_.value().text;
-    for (int measure = 0; measure < static_cast<int>(Measure::Site); ++measure) {
-      if (word == measure_name(static_cast<Measure>(measure))) return static_cast<Measure>(measure);
+    using enum Measure;
+    for (const Measure measure : {Kernel, Copy, Call, Operator, Range, Bytes, Module}) {
+      if (word == measure_name(measure)) return measure;
     }
     throw unknown(word);
   }
@@ -118,7 +135,10 @@ class BaselineReader {
       } else if (member == "communication") {
         key.is_communication = json_.value().text == "true";
       } else if (member == "sites") {
-        json_.elements([&] { read_site(metric); });
+        json_.elements([&] {
+          const auto [place, count] = read_site("count");
+          metric.places[place].count += count;
+        });
       } else {
         numbers[member] = number();
       }
@@ -139,11 +159,33 @@ class BaselineReader {
       throw json_.failure(printable(key.name) + " is listed twice");
   }
 
-  void read_site(Metric& metric) {
+  void read_pool() {
+    std::string device;
+    std::optional<double> peak;
+    PoolProfile pool;
+    json_.members([&](const std::string& member) {
+      if (member == "device") {
+        device = json_.value().text;
+      } else if (member == "peak_bytes") {
+        peak = number();
+      } else if (member == "holders" || member == "leaks") {
+        auto& lines = member == "leaks" ? pool.leaks : pool.holders;
+        json_.elements([&] { lines.insert(read_site("bytes")); });
+      } else {
+        throw unknown(member);
+      }
+    });
+    if (device.empty() || !peak) throw json_.failure(R"(memory needs a "device" and its "peak_bytes")");
+    pool.peak = *peak;
+    if (!profile_.memory.emplace(device, pool).second)
+      throw json_.failure(printable(device) + " is listed twice");
+  }
+
+  std::pair<Place, double> read_site(std::string_view amount) {
     Place place;
     double count = 0;
     json_.members([&](const std::string& member) {
-      if (member == "count") {
+      if (member == amount) {
         count = number();
       } else if (member == "at" || member == "in") {
         (member == "at" ? place.source : place.function) = json_.value().text;
@@ -151,7 +193,7 @@ class BaselineReader {
         throw unknown(member);
       }
     });
-    metric.places[place].count += count;
+    return {place, count};
   }
 
   JsonStream json_;
@@ -165,13 +207,14 @@ std::string baseline_text(const Profile& profile) {
   document.add(kVersionKey, kVersion);
   if (profile.step_name) document.add("step", *profile.step_name);
   if (profile.skipped_steps != 0) document.add("skip_steps", profile.skipped_steps);
-  return document.add("runs", profile.runs)
+  document.add("runs", profile.runs)
       .add("ranks", profile.ranks)
       .add("steps", profile.steps)
       .add("cycles", profile.cycles)
       .list("gpus", profile.gpus, json_string)
-      .list("metrics", profile.metrics, metric_json)
-      .text();
+      .list("metrics", profile.metrics, metric_json);
+  if (!profile.memory.empty()) document.list("memory", profile.memory, pool_json);
+  return document.text();
 }
 
 void require_baseline(const std::filesystem::path& path) {

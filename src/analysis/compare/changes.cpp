@@ -11,6 +11,7 @@ namespace {
 
 constexpr double kRounding = 1e-9;
 constexpr std::size_t kMostSources = 3;
+constexpr double kMostOfAChange = 0.75;
 constexpr int kDiffSchema = 1;
 
 using Places = std::map<Place, PlaceShare>;
@@ -126,6 +127,37 @@ class Comparison {
   const TimeJudge& times_;
 };
 
+// A change in a module is one in all that hold it, and a module that is added brings its children. Only the
+// module that says most stays.
+void keep_telling_modules(std::vector<Change>& changes) {
+  std::map<std::tuple<Unit, Direction, std::string_view>, const Change*> modules;
+  for (const Change& change : changes) {
+    if (change.key.measure == Measure::Module)
+      modules[{change.key.unit, change.direction, change.key.name}] = &change;
+  }
+  std::vector<bool> is_implied(changes.size());
+  for (const auto& [key, inner] : modules) {
+    auto [unit, direction, name] = key;
+    for (std::size_t dot = name.rfind('.'); dot != std::string_view::npos; dot = name.rfind('.')) {
+      name = name.substr(0, dot);
+      const auto found = modules.find({unit, direction, name});
+      if (found == modules.end()) continue;
+      const Change* outer = found->second;
+      if (!inner->is_of_time()) {
+        is_implied[inner - changes.data()] = true;
+      } else if ((inner->after.ns - inner->before.ns) / (outer->after.ns - outer->before.ns) >=
+                 kMostOfAChange) {
+        is_implied[outer - changes.data()] = true;
+      }
+    }
+  }
+  std::vector<Change> kept;
+  for (std::size_t index = 0; index < changes.size(); ++index) {
+    if (!is_implied[index]) kept.push_back(std::move(changes[index]));
+  }
+  changes = std::move(kept);
+}
+
 JsonObject change_json(const Change& change) {
   const auto side = [](const Metric& metric) {
     return JsonObject().add("count", metric.counts.mean).time("time_us", std::llround(metric.ns));
@@ -150,8 +182,8 @@ std::string_view direction_name(Direction direction) {
 }
 
 std::string_view measure_name(Measure measure) {
-  constexpr std::array<std::string_view, 7> kNames = {"kernel", "copy",  "call", "op",
-                                                      "range",  "bytes", "site"};
+  constexpr std::array<std::string_view, 10> kNames = {"kernel", "copy", "call",   "op",   "range",
+                                                       "bytes",  "site", "module", "peak", "leak"};
   return kNames[static_cast<std::size_t>(measure)];
 }
 
@@ -183,6 +215,7 @@ std::vector<Change> find_changes(const Profile& before, const Profile& after, do
   for (const auto& [key, metric] : after.metrics) {
     if (!before.metrics.contains(key)) comparison.compare(key, absent, metric, changes);
   }
+  keep_telling_modules(changes);
   std::ranges::stable_sort(changes, std::greater{}, [](const Change& change) {
     return std::pair(change.is_worse(), std::abs(change.after.ns - change.before.ns));
   });
@@ -190,8 +223,9 @@ std::vector<Change> find_changes(const Profile& before, const Profile& after, do
 }
 
 std::string changes_text(const std::vector<Change>& changes, std::size_t rows) {
-  constexpr std::array<std::string_view, 7> kTitles = {
-      "Kernels", "Copies", "CUDA calls", "Operators (self time)", "Ranges", "Bytes copied", "Call sites"};
+  constexpr std::array<std::string_view, 10> kTitles = {
+      "Kernels",      "Copies",     "CUDA calls", "Operators (self time)", "Ranges",
+      "Bytes copied", "Call sites", "Modules",    "Peak memory",           "Leaks"};
   std::map<Measure, std::vector<const Change*>> sections;
   for (const Change& change : changes) sections[change.key.measure].push_back(&change);
   std::string text;

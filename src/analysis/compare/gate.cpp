@@ -5,17 +5,19 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/compare/memory_changes.hpp"
 #include "support/error.hpp"
 
 namespace kerntap::analysis {
 namespace {
 
-constexpr std::size_t kMostRanges = 100;
+constexpr std::size_t kMostRanges = 100;  // and as many modules
 // No clock or neighbour is expected to make a whole GPU three times slower. A busy host can be any slower.
 constexpr double kOverallGpuThreshold = 2;
 
 constexpr std::string_view kGpuTime = "GPU time";
 constexpr std::string_view kHostTime = "host time";
+constexpr std::string_view kMemory = "memory";
 constexpr std::array<std::string_view, 7> kCounters = {"kernels", "launches",     "syncs",    "allocations",
                                                        "copies",  "bytes copied", "operators"};
 
@@ -61,7 +63,9 @@ void add_gpu_total(Profile& profile) {
   const Unit unit = profile.has_steps() ? Unit::Step : Unit::Cycle;
   Metric total;
   for (const auto& [key, metric] : profile.metrics) {
-    if (key.unit != unit || !is_gpu_time(profile, key.measure) || metric.counts.high_median == 0) continue;
+    if (key.unit != unit || !is_gpu_time(profile, key.measure) || metric.counts.high_median == 0 ||
+        key.measure == Measure::Module)
+      continue;
     total.ns += metric.ns;
     total.longest_ns += metric.longest_ns;
     total.error = std::hypot(total.error, metric.error * metric.ns);
@@ -80,6 +84,9 @@ void require_comparable(const Profile& baseline, const Profile& current) {
     throw Error(
         "the baseline has GPU work and this run has none; `kerntap doctor` says what can be recorded here");
   }
+  if (!baseline.memory.empty() && current.memory.empty())
+    throw Error(
+        "the baseline has memory and this run has none: record with --memory, or add --ignore '^memory of'");
   if (current.ranks < baseline.ranks && baseline.ranks > 1) {
     throw Error(fmt::format("the baseline has traces of {} ranks, and this run of {}", baseline.ranks,
                             current.ranks));
@@ -140,6 +147,41 @@ void judge_machine(Side side, const TimeJudge& times, const GateOptions& options
   }
 }
 
+void judge_memory(const Profile& baseline, const Profile& current, double threshold, Verdict& verdict,
+                  std::vector<Failure>& failures) {
+  if (current.memory.empty()) return;
+  Verdict::Check& check = verdict.checks.emplace_back(Verdict::Check{std::string(kMemory)});
+  if (baseline.memory.empty()) {
+    check.skipped = "memory is not judged: the baseline has none, so write it again with --update";
+    verdict.notes.push_back(check.skipped);
+  }
+  for (Change& change : find_memory_changes(baseline, current, threshold)) {
+    // A leak that the baseline knows lifts the peak of a longer run.
+    const auto known = baseline.memory.find(change.key.name);
+    const bool is_excused = change.key.measure == Measure::Peak && known != baseline.memory.end() &&
+                            !known->second.leaks.empty() && current.steps > baseline.steps;
+    const bool fails = change.is_worse() && !is_excused;
+    (fails ? check.failures : verdict.notes).push_back(change.message);
+    if (fails) failures.push_back({std::move(change), check.name});
+  }
+}
+
+// A module's time holds that of its kernels and operators, so it cannot be judged once some of those are
+// left out.
+void keep_wanted(Profile& profile, const GateOptions& options) {
+  bool has_work = false;
+  bool lacks_work = false;
+  std::erase_if(profile.metrics, [&](const auto& entry) {
+    const Measure measure = entry.first.measure;
+    const bool is_wanted = options.wanted(entry.first.name);
+    if (measure == Measure::Kernel || measure == Measure::Copy || measure == Measure::Operator)
+      (is_wanted ? has_work : lacks_work) = true;
+    return !is_wanted;
+  });
+  if (has_work && lacks_work)
+    std::erase_if(profile.metrics, [](const auto& entry) { return entry.first.measure == Measure::Module; });
+}
+
 }  // namespace
 
 void require_sound(const Summary& run) {
@@ -155,12 +197,12 @@ void require_sound(const Summary& run) {
 
 Profile gated(Profile profile) {
   std::map<MetricKey, Metric> kept;
-  std::size_t ranges = 0;
+  std::map<Measure, std::size_t> totals;
   for (const auto* entry : ranked(profile.metrics, &Metric::ns)) {
     auto [key, metric] = *entry;
     const bool is_setup = profile.has_steps() && key.unit == Unit::Cycle;
-    if (key.measure == Measure::Range) {
-      if (is_setup || metric.counts.high_median == 0 || ++ranges > kMostRanges) continue;
+    if (key.measure == Measure::Range || key.measure == Measure::Module) {
+      if (is_setup || metric.counts.high_median == 0 || ++totals[key.measure] > kMostRanges) continue;
     } else if (counter_of(key).empty() ||
                (key.measure == Measure::Operator &&
                 (is_setup || !profile.gpus.empty() || is_backward_wrapper(key.name)))) {
@@ -200,13 +242,16 @@ std::vector<std::string> loose_times(const Profile& baseline) {
 }
 
 Verdict judge(Profile baseline, Profile current, const GateOptions& options) {
+  for (Profile* profile : {&baseline, &current})
+    std::erase_if(profile->memory,
+                  [&](const auto& entry) { return !options.wanted("memory of " + entry.first); });
   require_comparable(baseline, current);
   Conditions conditions(baseline, current);  // what is left out below still shows what the machine did
   for (Profile* profile : {&baseline, &current}) {
-    std::erase_if(profile->metrics, [&](const auto& entry) { return !options.wanted(entry.first.name); });
+    keep_wanted(*profile, options);
     add_gpu_total(*profile);
   }
-  if (baseline.metrics.empty() && current.metrics.empty())
+  if (baseline.metrics.empty() && current.metrics.empty() && current.memory.empty())
     throw Error("nothing is left to compare: check --only and --ignore");
 
   Verdict verdict;
@@ -244,6 +289,7 @@ Verdict judge(Profile baseline, Profile current, const GateOptions& options) {
     (fails ? check_named(verdict, check).failures : verdict.notes).push_back(change.message);
     if (fails) failures.push_back({std::move(change), std::string(check)});
   }
+  judge_memory(baseline, current, options.thresholds.memory, verdict, failures);
   for (const Side side : {Side::Gpu, Side::Host}) {
     if (no_times.empty()) judge_machine(side, times, options, verdict, failures);
   }

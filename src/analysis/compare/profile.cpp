@@ -6,6 +6,7 @@
 
 #include "analysis/compare/statistics.hpp"
 #include "support/error.hpp"
+#include "support/text.hpp"
 
 namespace kerntap::analysis {
 namespace {
@@ -29,6 +30,7 @@ constexpr double kDeviationPerMad = 1.4826;
 constexpr double kShortNs = 1e6;
 // Less than this in all is too little to show stalls.
 constexpr double kLeastShortNs = 2e5;
+constexpr std::size_t kMostHolders = 50;
 
 // A busy host only ever adds time, so there the faster units are the true ones.
 double usual_time(std::vector<double> times, bool on_gpu) {
@@ -195,7 +197,40 @@ Metric pool(const std::vector<RunMetric>& runs, bool on_gpu) {
   return pooled;
 }
 
+Place place_of(const Holder& holder) {
+  return {valid_utf8(without_folders(holder.source)),
+          valid_utf8(holder.function.empty() ? holder.operator_name : holder.function)};
+}
+
+// The highest peak of all runs, and every leak.
+void add_memory(const Pools& pools, Profile& profile) {
+  for (const auto& [key, pool] : pools.by_key) {
+    PoolProfile& pooled = profile.memory[pools.name(key)];
+    for (const Growth& growth : pool.growth) {
+      if (!growth.is_leak) continue;
+      double& bytes = pooled.leaks[place_of(growth.line)];
+      bytes = std::max(bytes, static_cast<double>(growth.line.bytes));
+    }
+    if (static_cast<double>(pool.peak.allocated) <= pooled.peak) continue;
+    pooled.peak = static_cast<double>(pool.peak.allocated);
+    pooled.holders.clear();
+    for (const Holder& holder : std::span(pool.holders).first(std::min(pool.holders.size(), kMostHolders))) {
+      if (holder.source != kAllocatedBefore)
+        pooled.holders[place_of(holder)] += static_cast<double>(holder.bytes);
+    }
+  }
+}
+
 }  // namespace
+
+void keep_comparable_modules(Profile& before, Profile& after) {
+  const auto is_module = [](const auto& entry) { return entry.first.measure == Measure::Module; };
+  const auto is_shared = [&](const auto& entry) {
+    return is_module(entry) && after.metrics.contains(entry.first);
+  };
+  if (std::ranges::any_of(before.metrics, is_shared)) return;
+  for (Profile* profile : {&before, &after}) std::erase_if(profile->metrics, is_module);
+}
 
 Counts& Counts::operator+=(const Counts& other) {
   mean += other.mean;
@@ -207,7 +242,7 @@ Counts& Counts::operator+=(const Counts& other) {
 
 bool is_gpu_time(const Profile& profile, Measure measure) {
   return measure == Measure::Kernel || measure == Measure::Copy ||
-         (measure == Measure::Site && !profile.gpus.empty());
+         ((measure == Measure::Site || measure == Measure::Module) && !profile.gpus.empty());
 }
 
 bool is_compute(const MetricKey& key) { return key.measure == Measure::Kernel && !key.is_communication; }
@@ -233,6 +268,7 @@ Profile make_profile(std::span<const Summary> runs) {
     profile.ranks = std::min(profile.ranks, run.ranks().size());
     if (samples.steps != profile.steps) profile.steps = -1;
     if (std::ssize(samples.cycles) != profile.cycles) profile.cycles = -1;
+    add_memory(run.pools, profile);
     std::map<MetricKey, Metric> metrics = measure_run(profile, samples);
     const std::size_t number = stalls.size();
     stalls.push_back(stalls_of(samples, metrics));

@@ -39,6 +39,13 @@ struct Metric {
   std::map<Place, PlaceShare> places;
 };
 
+// One allocator's memory on one device, in bytes.
+struct PoolProfile {
+  double peak = 0;
+  std::map<Place, double> holders;  // the largest, at the peak
+  std::map<Place, double> leaks;    // for each step
+};
+
 struct Profile {
   std::size_t runs = 0;
   std::size_t ranks = 0;   // that have a trace in every run
@@ -50,9 +57,13 @@ struct Profile {
   std::size_t skipped_steps = 0;           // and --skip-steps
   // What the host's short operations lose in a disturbed step, as a fraction of their usual time.
   double stalls = 0;
+  std::map<std::string, PoolProfile> memory{};
 
   [[nodiscard]] bool has_steps() const { return steps != 0; }
 };
+
+// Runs that name their modules in different ways, or not at all, cannot be compared by module.
+void keep_comparable_modules(Profile& before, Profile& after);
 
 // Whether a metric's time is the GPU's.
 bool is_gpu_time(const Profile& profile, Measure measure);

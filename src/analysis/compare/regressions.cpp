@@ -19,7 +19,8 @@ double added_time(const Change& change) {
 
 // Its time is that of other things, which may have failed themselves.
 bool is_a_total(const Change& change) {
-  return change.key.measure == Measure::Range || change.key.measure == Measure::Site;
+  return change.key.measure == Measure::Range || change.key.measure == Measure::Site ||
+         change.key.measure == Measure::Module;
 }
 
 std::string source_of(const Change& change) { return change.sources.empty() ? "" : change.sources.front(); }
@@ -65,8 +66,12 @@ void fold_backward_pass(std::vector<Regression>& regressions) {
 
 void place_total(Failure total, std::vector<Regression>& regressions) {
   const std::string source = source_of(total.change);
-  auto home =
-      source.empty() ? regressions.begin() : std::ranges::find(regressions, source, &Regression::source);
+  // Memory that grows explains no time.
+  const auto takes_time = [](const Regression& one) {
+    return one.failures.front().change.key.measure < Measure::Peak;
+  };
+  auto home = source.empty() ? std::ranges::find_if(regressions, takes_time)
+                             : std::ranges::find(regressions, source, &Regression::source);
   if (home == regressions.end()) {
     double explained = 0;
     for (const Regression& one : regressions) explained += one.added_ns();
@@ -74,6 +79,18 @@ void place_total(Failure total, std::vector<Regression>& regressions) {
   }
   if (home == regressions.end()) home = regressions.insert(home, {source, {}});
   home->failures.push_back(std::move(total));
+}
+
+// The one that slowed most comes right after the cause. Totals stand in order of size, the largest last.
+void name_module(Regression& regression) {
+  std::vector<Failure>& failures = regression.failures;
+  const auto module = std::find_if(failures.rbegin(), failures.rend(), [](const Failure& one) {
+    return one.change.key.measure == Measure::Module;
+  });
+  if (module == failures.rend()) return;
+  regression.module = module->change.key.name;
+  if (module.base() - failures.begin() > 2)
+    std::rotate(failures.begin() + 1, module.base() - 1, module.base());
 }
 
 }  // namespace
@@ -92,7 +109,8 @@ double Regression::added_ns() const {
 std::vector<Regression> group_by_line(std::vector<Failure> failures) {
   // The largest rise of a count is the likeliest cause of the others. Bytes are not comparable with counts.
   std::ranges::stable_sort(failures, std::greater{}, [](const Failure& one) {
-    return std::pair(one.change.key.measure == Measure::Bytes ? 0 : added_count(one.change),
+    const Measure measure = one.change.key.measure;
+    return std::pair(measure == Measure::Bytes || measure >= Measure::Peak ? 0 : added_count(one.change),
                      added_time(one.change));
   });
   const auto rest =
@@ -108,6 +126,7 @@ std::vector<Regression> group_by_line(std::vector<Failure> failures) {
     place_total(std::move(total), regressions);
     sort_by_size(regressions);
   }
+  for (Regression& regression : regressions) name_module(regression);
   return regressions;
 }
 

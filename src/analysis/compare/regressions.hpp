@@ -16,6 +16,7 @@ struct Failure {
 struct Regression {
   std::string source;             // file:line, if there is one
   std::vector<Failure> failures;  // the likeliest cause first
+  std::string module{};           // the one that slowed most, if any
 
   // For each step, or each cycle. An estimate, by which regressions are ordered.
   [[nodiscard]] double added_ns() const;

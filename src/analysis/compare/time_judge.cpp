@@ -106,7 +106,9 @@ bool TimeJudge::moved(const MetricKey& key, const Metric& before, const Metric& 
   if (before.ns <= 0 || after.ns <= 0) return false;
   const Side side = side_of(key);
   const double move = std::log(after.ns / before.ns);
-  const double least_move = std::log1p(threshold(side));
+  // A model has hundreds of modules, and each adds a chance of a false alarm.
+  const bool is_host_module = key.measure == Measure::Module && side == Side::Host;
+  const double least_move = std::log1p(threshold(side) * (is_host_module ? 2 : 1));
   // A stall may fall anywhere in a step, so a short range can take all of the step's.
   const double host_share = std::max(kLeastHostShare, std::expm1(conditions_.stalls()));
   const double least_ns = side == Side::Gpu ? kLeastGpuShare * sizes(key.unit).gpu_ns
@@ -163,7 +165,8 @@ std::string TimeJudge::describe_noise(Side side) const {
   for (const auto* entry : ranked(before_.metrics, &Metric::ns)) {
     const auto& [key, before] = *entry;
     const auto after = after_.metrics.find(key);
-    const bool fits = side == Side::Gpu ? is_compute(key) : side_of(key) == Side::Host;
+    const bool fits =
+        side == Side::Gpu ? is_compute(key) : side_of(key) == Side::Host && key.measure != Measure::Module;
     if (!fits || (key.unit == Unit::Step) != before_.has_steps() || after == after_.metrics.end()) continue;
     // Steps that do different work scatter on any machine.
     if (before.ns <= 0 || after->second.ns <= 0 || before.counts.low_median != before.counts.high_median)

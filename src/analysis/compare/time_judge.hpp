@@ -12,6 +12,7 @@ struct Thresholds {
   double count = 0;  // the least relative change that matters
   double gpu_time = 0.10;
   double host_time = 0.25;
+  double memory = 0.02;
 };
 
 enum class Side : std::uint8_t { Gpu, Host };

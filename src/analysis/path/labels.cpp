@@ -7,7 +7,8 @@ namespace kerntap::analysis {
 std::size_t Labels::Hash::operator()(const Label& label) const noexcept {
   constexpr std::uint64_t kOdd = 0x9e3779b97f4a7c15;
   std::uint64_t hash = pair_key(label.name, label.site) * kOdd + pair_key(label.scope, label.lane.index);
-  hash = (hash * kOdd + pair_key(label.before, label.after)) * kOdd + static_cast<std::uint64_t>(label.cause);
+  hash = (hash * kOdd + pair_key(label.before, label.after)) * kOdd +
+         pair_key(label.module, static_cast<std::uint32_t>(label.cause));
   return hash ^ hash >> 29U;
 }
 

@@ -24,6 +24,7 @@ struct Label {
   TextId name = 0;
   SiteId site = 0;
   ScopeId scope = 0;
+  ModuleId module = 0;
   // Around a long gap that has no samples: lines, or else the names of spans.
   TextId before = 0;
   TextId after = 0;
@@ -43,6 +44,9 @@ class Labels {
   const Label& operator[](LabelId id) const { return labels_[id]; }
   [[nodiscard]] LabelId size() const { return static_cast<LabelId>(labels_.size()); }
   [[nodiscard]] Part part(LabelId id) const;
+  [[nodiscard]] const std::string& module_name(LabelId id) const {
+    return timeline_.modules()[labels_[id].module].name;
+  }
 
  private:
   struct Hash {

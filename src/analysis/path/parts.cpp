@@ -47,17 +47,34 @@ std::string Part::in_words() const {
                      cause_in_words(cause));
 }
 
+void Path::add(const Part& part, std::int64_t ns, std::string_view module) {
+  const auto [place, added] = parts.try_emplace(part);
+  place->second += ns;
+  if (added && !module.empty()) modules[part] = module;
+  const auto known = added ? modules.end() : modules.find(part);
+  if (known == modules.end()) return;
+  std::string& shared = known->second;
+  while (!shared.empty() && module != shared && !module.starts_with(shared + '.'))
+    shared.resize(shared.rfind('.') == std::string::npos ? 0 : shared.rfind('.'));
+  if (shared.empty()) modules.erase(known);
+}
+
+std::string_view Path::module_of(const Part& part) const {
+  const auto found = modules.find(part);
+  return found == modules.end() ? std::string_view() : found->second;
+}
+
 void Path::merge(const Path& other) {
   total_ns += other.total_ns;
   steps += other.steps;
-  for (const auto& [part, ns] : other.parts) parts[part] += ns;
+  for (const auto& [part, ns] : other.parts) add(part, ns, other.module_of(part));
 }
 
 void Path::move(const Part& from, const Part& to, std::int64_t ns) {
   const auto giver = parts.find(from);
   if (giver == parts.end() || ns <= 0) return;
   ns = std::min(ns, giver->second);
-  parts[to] += ns;
+  add(to, ns, "");
   if ((giver->second -= ns) == 0) parts.erase(giver);
 }
 

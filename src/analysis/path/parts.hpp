@@ -54,7 +54,10 @@ struct Path {
   std::int64_t total_ns = 0;
   std::uint64_t steps = 0;
   std::map<Part, std::int64_t> parts;
+  std::map<Part, std::string> modules{};  // the innermost that holds all of a part's time, where one does
 
+  void add(const Part& part, std::int64_t ns, std::string_view module);
+  [[nodiscard]] std::string_view module_of(const Part& part) const;
   void merge(const Path& other);
   // Gives up to `ns` of one part to another.
   void move(const Part& from, const Part& to, std::int64_t ns);

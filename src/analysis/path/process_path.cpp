@@ -140,8 +140,8 @@ Path ProcessPath::parts(const Labels& labels) const {
   Path path{.total_ns = total_ns, .parts = {}};
   for (const LabelId id : used) {
     const bool has_room = path.parts.size() < kMostParts;
-    path.parts[has_room ? labels.part(id) : Part{labels[id].cause, std::string(kManySmallParts)}] +=
-        by_label[id].ns;
+    path.add(has_room ? labels.part(id) : Part{labels[id].cause, std::string(kManySmallParts)},
+             by_label[id].ns, labels.module_name(id));
   }
   return path;
 }

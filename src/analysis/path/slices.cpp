@@ -34,6 +34,7 @@ Label label_of(const HostVisit& visit, bool with_scope) {
           .name = visit.activity_name,
           .site = visit.activity_site,
           .scope = with_scope ? visit.scope : 0,
+          .module = visit.module,
           .awaits_batch = visit.activity == Activity::AwaitingBatch};
 }
 
@@ -138,6 +139,7 @@ void Slicer::add_sampled(std::uint32_t index, const HostVisit* innermost, std::i
               .name = stack.innermost,
               .site = sample.site,
               .scope = innermost != nullptr && wants_scopes_ ? innermost->scope : 0,
+              .module = innermost != nullptr ? innermost->module : 0,
               .awaits_task = stack.awaits_task};
   if (const SiteId holder = sample.gil_holder ? threads_[*sample.gil_holder].running_site : 0; holder != 0) {
     label.site = holder;
@@ -225,8 +227,11 @@ void Slicer::enter(const HostVisit& visit) {
   if (thread.latest && thread.latest->next_call != 0) flush(thread);
   if (!thread.latest) thread.latest = {.start = thread.now, .end = thread.now, .lane = visit.thread};
   thread.latest->next_call = visit.call;
-  thread.latest->next_label =
-      labels_.id({.cause = Cause::CudaCall, .lane = {visit.thread}, .name = span.name, .site = visit.site});
+  thread.latest->next_label = labels_.id({.cause = Cause::CudaCall,
+                                          .lane = {visit.thread},
+                                          .name = span.name,
+                                          .site = visit.site,
+                                          .module = visit.module});
 }
 
 void Slicer::gpu_sync(const GpuSync& sync) {
@@ -251,8 +256,12 @@ void Slicer::gpu(const GpuWork& work) {
                .end = work.end(),
                .call_end = launch.end,
                .correlation = launch.correlation,
-               .label = labels_.id(
-                   {cause, {work.stream, true}, work.name, launch.site, wants_scopes_ ? launch.scope : 0}),
+               .label = labels_.id({cause,
+                                    {work.stream, true},
+                                    work.name,
+                                    launch.site,
+                                    wants_scopes_ ? launch.scope : 0,
+                                    work.module}),
                .lane = work.stream,
                .call = launch.call,
                .order = order_++,

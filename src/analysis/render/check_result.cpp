@@ -151,6 +151,7 @@ std::string Verdict::json() const {
             [](const Regression& regression) {
               return JsonObject()
                   .text_or_null("source", regression.source)
+                  .text_or_null("module", regression.module)
                   .list("checks", failed_checks(regression), json_string)
                   .list("failures", messages(regression), json_string);
             })

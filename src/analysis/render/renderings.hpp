@@ -13,7 +13,9 @@ namespace kerntap::analysis {
 inline constexpr std::string_view kNoLine = "(the rest, with no source line)";
 
 std::string text_report(const Summary& summary, std::size_t rows, const Terminal& terminal);
-std::string json_report(const Summary& summary, const std::vector<std::string>& warnings);
+// With `most_rows`, long lists are cut, and steps are left out.
+std::string json_report(const Summary& summary, const std::vector<std::string>& warnings,
+                        std::optional<std::size_t> most_rows = {});
 // One page that needs no network. The summary must have been made with its flame graph.
 std::string html_report(const Summary& summary, const std::vector<std::string>& warnings);
 

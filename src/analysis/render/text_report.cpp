@@ -4,6 +4,7 @@
 
 #include "analysis/render/renderings.hpp"
 #include "analysis/render/text_answer.hpp"
+#include "analysis/render/text_model.hpp"
 #include "analysis/render/text_table.hpp"
 #include "support/text.hpp"
 
@@ -33,6 +34,7 @@ class TextReport {
     text_ = text_answer(summary_, rows_, terminal_);
     delays();
     lines();
+    text_ += text_modules(summary_, rows_, terminal_) + text_arithmetic(summary_, rows_, terminal_);
     gpu_work(Kind::Kernel, "Kernels");
     gpu_work(Kind::Copy, "Copies");
     host_work();
@@ -40,7 +42,7 @@ class TextReport {
     gpu_time();
     streams();
     steps();
-    peak_memory();
+    text_ += text_memory(summary_, rows_, terminal_);
     return std::move(text_);
   }
 
@@ -61,16 +63,6 @@ class TextReport {
     if (items.size() > rows_)
       table.add(fmt::format("... and {} more (see --top)", items.size() - rows_), cells(rest));
     for (const auto& [name, figures] : further) table.add(name, cells(figures));
-    text_ += table.text(terminal_);
-  }
-
-  void peak_memory() {
-    std::map<std::string, std::int64_t> peaks;
-    for (const TraceSummary& trace : summary_.traces) {
-      for (const auto& [device, bytes] : trace.peak_memory) peaks[device] = std::max(peaks[device], bytes);
-    }
-    TextTable table("Memory", {"peak"});
-    for (const auto& [device, bytes] : peaks) table.add(device, {readable_size(static_cast<double>(bytes))});
     text_ += table.text(terminal_);
   }
 

@@ -27,6 +27,8 @@ class Factors {
           matches(index, label.name) || matches(index, site.source) || matches(index, site.function);
       for (ScopeId id = label.scope; id != 0 && !applies; id = timeline_.scopes()[id].parent)
         applies = matches(index, timeline_.scopes()[id].name);
+      for (ModuleId id = label.module; id != 0 && !applies; id = timeline_.modules()[id].parent)
+        applies = matches_module(index, id);
       if (!applies) continue;
       factor *= what_ifs_[index].factor;
       matched_.insert(what_ifs_[index].text);
@@ -41,10 +43,17 @@ class Factors {
     return place->second;
   }
 
+  bool matches_module(std::size_t index, ModuleId module) {
+    const auto [place, added] = known_modules_.try_emplace({index, module});
+    if (added) place->second = what_ifs_[index].matches(timeline_.modules()[module].name);
+    return place->second;
+  }
+
   const Timeline& timeline_;
   const std::vector<WhatIf>& what_ifs_;
   std::set<std::string>& matched_;
   std::vector<std::unordered_map<TextId, bool>> known_;
+  std::map<std::pair<std::size_t, ModuleId>, bool> known_modules_;
 };
 
 // Gathers scenarios, so that one pass over the dependencies serves several.

@@ -25,7 +25,7 @@ struct Wording {
 };
 
 // In the order of Fault.
-constexpr std::array<Wording, 13> kWordings = {{
+constexpr std::array<Wording, 19> kWordings = {{
     {"sync_in_loop", "{subject} is called {count} times in a loop, and blocks the host for {cost}",
      "Keep results on the GPU and wait once, after the loop. In PyTorch, look for .item(), .cpu() and "
      "conditions on tensors."},
@@ -60,6 +60,27 @@ constexpr std::array<Wording, 13> kWordings = {{
     {"hang", "{subject}",
      "Look at that line first. Ranks must call the same collectives, in the same order and with the same "
      "sizes."},
+    {"odd_layer", "{subject} takes {cost} longer than its usual peer",
+     "Compare its sizes, types and options with those of the other layers. The module tree shows which of "
+     "its "
+     "parts takes the time."},
+    {"fp32_products", "Matrix products and convolutions run in fp32 for {cost}, without the tensor cores",
+     "Use torch.autocast with bfloat16 or float16. From the A100 on, "
+     "torch.set_float32_matmul_precision('high') "
+     "allows TF32."},
+    {"unaligned_sizes", "Matrix products with the unaligned size {subject} take {cost}",
+     "Pad that size, such as a vocabulary's, to a multiple of 64. Fast kernels need rows of whole 16 bytes."},
+    {"far_from_bound",
+     "{subject} takes {cost}, far longer than the GPU needs for its arithmetic and its bytes",
+     "Look for inputs that are not contiguous or too thin to fill the GPU, or let torch.compile fuse it."},
+    {"leak", "{subject} memory grows by {bytes} with each step",
+     "Find what keeps these blocks alive: often a list or a running total of tensors. Keep .item() or a copy "
+     "on "
+     "the CPU instead, and .detach() what needs no gradient."},
+    {"out_of_memory", "{subject} ran out of memory when asked for {bytes}",
+     "Shrink the largest holders, with a smaller batch, checkpointing or a narrower type. If far more is "
+     "reserved "
+     "than allocated, set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."},
 }};
 
 const Wording& wording(Fault fault) { return kWordings[static_cast<std::size_t>(fault)]; }
@@ -67,7 +88,7 @@ const Wording& wording(Fault fault) { return kWordings[static_cast<std::size_t>(
 // Such a fault is spread over many lines. It makes one finding, at the line that costs most.
 bool is_spread(Fault fault) {
   return fault == Fault::LaunchBound || fault == Fault::ExposedCommunication || fault == Fault::DataWait ||
-         fault == Fault::GcPause || fault == Fault::HostBound;
+         fault == Fault::GcPause || fault == Fault::HostBound || fault == Fault::Fp32Products;
 }
 
 bool matters(const Finding& finding, std::int64_t gpu_span_ns, std::int64_t wall_ns) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -28,6 +29,12 @@ enum class Fault : std::uint8_t {
   HostBound,
   LateStart,
   Hang,
+  OddLayer,
+  Fp32Products,
+  UnalignedSizes,
+  FarFromBound,
+  Leak,
+  OutOfMemory,
 };
 
 constexpr bool is_from_path(Fault fault) { return fault >= Fault::HostStall && fault <= Fault::LateStart; }
@@ -45,6 +52,10 @@ struct Finding {
   bool is_stepless = false;   // from a process with no steps
   Saving saving{};
   std::optional<std::int64_t> saving_ns{};  // over the whole job, once all traces are in
+  std::string module{};
+  // Where the fault alone does not say what its cure changes: the factor for a kernel's or an operator's
+  // time. It must not be called once its process has been summarised.
+  std::function<float(TextId name, SiteId site, ModuleId module)> cure{};
 
   [[nodiscard]] std::string_view kind() const;
   [[nodiscard]] std::string message() const;

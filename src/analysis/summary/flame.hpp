@@ -32,10 +32,12 @@ class FlameVisitor final : public Visitor {
   [[nodiscard]] Flame finish() const;
 
  private:
-  [[nodiscard]] std::vector<std::string> path(ScopeId innermost, trace::FrameId frame) const;
+  [[nodiscard]] std::vector<std::string> path(ScopeId innermost, trace::FrameId frame,
+                                              ModuleId captured) const;
+  [[nodiscard]] bool is_module_call(const Scope& scope) const;
 
   const Timeline& timeline_;
-  std::map<std::tuple<ScopeId, trace::FrameId, TextId>, std::int64_t> weights_;
+  std::map<std::tuple<ScopeId, trace::FrameId, TextId, ModuleId>, std::int64_t> weights_;
 };
 
 }  // namespace kerntap::analysis

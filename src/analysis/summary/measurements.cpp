@@ -49,6 +49,12 @@ void SamplesVisitor::add(Measure measure, std::uint32_t id, std::int32_t step, S
 
 void SamplesVisitor::leave(const HostVisit& visit) {
   const HostSpan& span = visit.span;
+  if (visit.module != 0) {
+    const bool is_call = timeline_.meaning(span.name).module_call;
+    if (is_call || !timeline_.has_gpu_work())
+      add(Measure::Module, visit.module, visit.step, 0, is_call ? 1 : 0,
+          timeline_.has_gpu_work() ? 0 : visit.exclusive_ns);
+  }
   const auto kind = kind_of(span.category);
   if (!kind) return;
   if (timeline_.meaning(span.name).step) {
@@ -76,13 +82,35 @@ void SamplesVisitor::gpu(const GpuWork& work) {
     add(Measure::Bytes, work.name, launch.step, launch.site, work.bytes, 0);
   if (timeline_.site(launch.site).source != 0)
     add(Measure::Site, launch.site, launch.step, launch.site, 0, work.duration);
+  // A collective's time is mostly a wait for other ranks.
+  if (work.module != 0 && !timeline_.meaning(work.name).communication)
+    add(Measure::Module, work.module, launch.step, 0, 0, work.duration);
 }
 
-Samples SamplesVisitor::finish(std::int64_t cycle) const {
+void SamplesVisitor::add_modules_to_parents() {
+  const ModuleTree& modules = timeline_.modules();
+  for (ModuleId id = modules.size() - 1; id != 0; --id) {
+    for (const Unit unit : {Unit::Step, Unit::Cycle}) {
+      const auto own = collected_.find({unit, Measure::Module, id});
+      if (own == collected_.end()) continue;
+      for (auto& [step, sample] : own->second.steps) {
+        sample.count = std::max<std::int64_t>(sample.count, 1);  // in a graph, it runs with no call
+        if (modules[id].parent == 0) continue;
+        collected_[{unit, Measure::Module, modules[id].parent}].steps[step] +=
+            {0, sample.ns, sample.squared_ns, sample.longest_ns};
+      }
+    }
+  }
+}
+
+Samples SamplesVisitor::finish(std::int64_t cycle) {
+  add_modules_to_parents();
   Samples samples{static_cast<std::int64_t>(timeline_.steps().size()), {cycle}, {}};
   for (const auto& [key, collected] : collected_) {
     const auto [unit, measure, id] = key;
-    std::string name = measure == Measure::Site ? site_name(place_of(timeline_, id)) : timeline_.text(id);
+    std::string name = measure == Measure::Site     ? site_name(place_of(timeline_, id))
+                       : measure == Measure::Module ? timeline_.modules()[id].name
+                                                    : timeline_.text(id);
     if (measure == Measure::Range && timeline_.meaning(id).step) name = kWholeStep;
     const bool is_communication = measure == Measure::Kernel && timeline_.meaning(id).communication;
     Series& series = samples.series[{unit, measure, valid_utf8(name), is_communication}];

@@ -12,8 +12,8 @@
 
 namespace kerntap::analysis {
 
-// The first five are Kind's.
-enum class Measure : std::uint8_t { Kernel, Copy, Call, Operator, Range, Bytes, Site };
+// The first five are Kind's. The last two are of memory, and have no series.
+enum class Measure : std::uint8_t { Kernel, Copy, Call, Operator, Range, Bytes, Site, Module, Peak, Leak };
 enum class Unit : std::uint8_t { Step, Cycle };  // Cycle: what lies in no step
 
 inline constexpr std::string_view kWholeStep = "whole step";  // the name of every step's range
@@ -65,7 +65,7 @@ class SamplesVisitor final : public Visitor {
 
   void leave(const HostVisit& visit) override;
   void gpu(const GpuWork& work) override;
-  [[nodiscard]] Samples finish(std::int64_t cycle) const;
+  [[nodiscard]] Samples finish(std::int64_t cycle);
 
  private:
   struct Collected {
@@ -75,9 +75,10 @@ class SamplesVisitor final : public Visitor {
 
   void add(Measure measure, std::uint32_t id, std::int32_t step, SiteId site, std::int64_t count,
            std::int64_t ns);
+  void add_modules_to_parents();
 
   const Timeline& timeline_;
-  std::map<std::tuple<Unit, Measure, std::uint32_t>, Collected> collected_;  // by name, or by site for Site
+  std::map<std::tuple<Unit, Measure, std::uint32_t>, Collected> collected_;  // by name, site or module
 };
 
 }  // namespace kerntap::analysis

@@ -36,6 +36,12 @@ Scenario cure_of(const Finding& finding, const Timeline& timeline) {
                ? CallKind::Other
                : timeline.meaning(label.name).call;
   };
+  if (finding.cure) {
+    return [cure = finding.cure](const Label& label) {
+      const bool is_wait = label.cause == Cause::Launch || label.cause == Cause::Communication;
+      return Rescale{is_wait ? 1 : cure(label.name, label.site, label.module)};
+    };
+  }
   switch (finding.fault) {
     case Fault::SyncInLoop:
       return [=](const Label& label) {

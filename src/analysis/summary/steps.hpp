@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "analysis/model/roofline.hpp"
 #include "analysis/summary/waits.hpp"
 #include "analysis/walk/timeline.hpp"
 
@@ -18,6 +19,7 @@ struct StepUsage {
   std::int64_t gpu_ns = 0;
   std::uint64_t kernels = 0;
   std::uint64_t syncs = 0;
+  std::optional<StepArithmetic> arithmetic{};  // in a trace with shapes
 
   void merge(const StepUsage& other);
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analysis/summary/model_findings.hpp"
 #include "support/text.hpp"
 
 namespace kerntap::analysis {
@@ -26,9 +27,15 @@ Summary summarize_process(Timeline& timeline, const Request& request, std::int64
   FlameVisitor flame(timeline);
   SamplesVisitor samples(timeline);
   StandstillVisitor standstill(timeline);
+  LayersVisitor layers(timeline);
+  RooflineVisitor roofline(timeline, request.peaks);
+  MemoryVisitor memory(timeline);
   Labels labels(timeline);
   Slicer slicer(timeline, labels, !request.what_if.empty());
   std::vector<Visitor*> visitors = {&totals, &usage, &steps, &findings, &waits, &collectives};
+  if (!timeline.modules().empty()) visitors.push_back(&layers);
+  if (!timeline.costs().empty()) visitors.push_back(&roofline);
+  if (timeline.has_memory()) visitors.push_back(&memory);
   if (request.flame) visitors.push_back(&flame);
   if (request.samples) visitors.push_back(&samples);
   if (request.path) visitors.push_back(&slicer);
@@ -46,6 +53,14 @@ Summary summarize_process(Timeline& timeline, const Request& request, std::int64
   summary.flame = flame.finish();
   summary.samples = samples.finish(cycle);
   summary.standstills = standstill.finish();
+  summary.layers = layers.finish();
+  summary.roofline = roofline.finish();
+  summary.pools = memory.finish(trace.path);
+  const std::span own_steps = std::span(trace.steps.each).last(timeline.steps().size());
+  for (std::size_t step = 0; step < own_steps.size() && !summary.roofline.empty(); ++step)
+    own_steps[step].arithmetic = roofline.step(step);
+  add_odd_layers(timeline, layers.odd_layers(), summary.findings);
+  add_shortfalls(timeline, roofline.shortfalls(), summary.findings);
   if (!request.path) {
     summary.collectives = collectives.finish(nullptr);
     return summary;
@@ -57,6 +72,8 @@ Summary summarize_process(Timeline& timeline, const Request& request, std::int64
                                  : collectives.empty()      ? 0
                                                             : kStretchesOfRank;
   const ProcessPath path = follow_path(timeline, graph, labels, stretches);
+  for (LabelId id = 0; id < path.by_label.size() && !is_worker(timeline.info()); ++id)
+    summary.layers.add_path_time(timeline.modules(), labels[id].module, path.by_label[id].ns);
   if (request.on_courses)
     request.on_courses(graph.stages.empty() || timeline.steps().empty()
                            ? trace.info.pid
@@ -80,8 +97,8 @@ Summary summarize(const std::string& path, std::size_t index, const Request& req
 Summary summarize(const std::string& path, std::size_t index, const Request& request, Timeline& timeline) {
   TraceSummary trace{.path = path,
                      .info = timeline.info(),
-                     .peak_memory = timeline.peak_memory(),
-                     .skipped = timeline.unknown_spans()};
+                     .skipped = timeline.unknown_spans(),
+                     .has_folded_names = timeline.has_folded_names()};
   trace.info.properties = {};
   trace.info.distributed = {};
   if (!trace.info.own) trace.info.pid = timeline.first_pid();
@@ -97,6 +114,8 @@ Summary summarize(const std::string& path, std::size_t index, const Request& req
   if (trace.processes.size() > 1) trace.info.rank.reset();
   std::ranges::stable_sort(trace.devices, {}, &DeviceUsage::device);
   trace.usage = sum_of(trace.devices);
+  for (const auto& [key, pool] : summary.pools.by_key)
+    trace.peak_memory[summary.pools.name(key)] = pool.peak.allocated;
   summary.traces.push_back(std::move(trace));
   return summary;
 }
@@ -110,6 +129,9 @@ void Summary::merge(Summary&& other) {
   samples.merge(other.samples);
   explanation.merge(std::move(other.explanation));
   standstills.merge(other.standstills);
+  layers.merge(other.layers);
+  roofline.merge(other.roofline);
+  pools.merge(std::move(other.pools));
   unreadable_files.merge(other.unreadable_files);
 }
 
@@ -139,6 +161,7 @@ std::vector<Finding> Summary::all_findings() const {
   explanation.complete(all, collectives.matched() != 0);
   std::ranges::stable_sort(all, std::greater{},
                            [](const Finding& finding) { return finding.saving_ns.value_or(0); });
+  add_memory_findings(pools, all);
   if (auto hang = find_hang(standstills, world_size())) all.insert(all.begin(), std::move(*hang));
   return all;
 }
@@ -227,6 +250,8 @@ std::vector<std::string> Summary::warnings() const {
   for (const auto& [kind, count] : skipped)
     warnings.push_back(
         fmt::format("skipped {} of a kind that no figure holds: {}", counted(count, "event"), kind));
+
+  if (has_folded_names()) warnings.emplace_back(kFoldedNamesWarning);
 
   std::uint64_t untimed = 0;
   for (const Totals::Table& table : totals.tables) {

@@ -9,6 +9,9 @@
 #include <string>
 #include <vector>
 
+#include "analysis/model/layers.hpp"
+#include "analysis/model/memory_pools.hpp"
+#include "analysis/model/roofline.hpp"
 #include "analysis/summary/collectives.hpp"
 #include "analysis/summary/explanation.hpp"
 #include "analysis/summary/findings.hpp"
@@ -21,6 +24,11 @@
 
 namespace kerntap::analysis {
 
+inline constexpr std::string_view kFoldedNamesWarning =
+    "ranges have very many names, so those that differ only by a number or an id are added up under a name "
+    "with "
+    "#, and any rest as (other ranges); `report --json` keeps them apart";
+
 // The parts that cost more are made only on request.
 struct Request {
   bool shapes = false;
@@ -31,6 +39,7 @@ struct Request {
   // Gets each process's path over time, with its pid.
   std::function<void(std::int64_t, const std::vector<std::shared_ptr<const Course>>&)> on_courses{};
   Interpretation interpretation{};
+  Peaks peaks{};  // in place of the device's own
 };
 
 struct TraceSummary {
@@ -42,6 +51,8 @@ struct TraceSummary {
   Steps steps{};
   std::map<std::string, std::int64_t> peak_memory{};
   std::map<std::string, std::uint64_t> skipped{};  // entries that no figure holds, by kind
+
+  bool has_folded_names = false;
 
   struct Process {
     std::optional<int> rank;
@@ -61,6 +72,9 @@ struct Summary {
   Samples samples;
   Explanation explanation;
   Standstills standstills;
+  Layers layers;
+  Roofline roofline;
+  Pools pools;
   std::set<std::string> unreadable_files;  // what is wrong with each
 
   void merge(Summary&& other);
@@ -75,6 +89,9 @@ struct Summary {
   [[nodiscard]] std::vector<Finding> all_findings() const;
   [[nodiscard]] std::set<std::string> gpu_models() const;  // of the devices that did work
   [[nodiscard]] bool has_steps() const { return samples.steps != 0; }
+  [[nodiscard]] bool has_folded_names() const {
+    return std::ranges::any_of(traces, &TraceSummary::has_folded_names);
+  }
   [[nodiscard]] std::vector<StepUsage> all_steps() const;
   [[nodiscard]] std::set<int> ranks() const;
   [[nodiscard]] int world_size() const;

@@ -38,6 +38,8 @@ void Timeline::walk_gpu(Sorter<Launch>& launches, std::span<Visitor* const> visi
     }
     if (frame != 0) work.launch.frame = frame;
     if (work.source != 0) work.launch.site = site_from_stack(work.source, work.launch.frame);
+    work.has_captured_module = work.module != 0;
+    work.module = work.has_captured_module ? modules_.place(work.module) : scopes_[work.launch.scope].module;
     by_time.add(work);
   }
   while (launch != nullptr && sync != nullptr) next_launch();

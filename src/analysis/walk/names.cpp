@@ -1,6 +1,7 @@
 #include "analysis/walk/names.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <initializer_list>
 
@@ -66,6 +67,20 @@ std::string pytorch_operations(std::string_view name) {
     operations.append(operations.empty() ? "" : ", ").append(word);
   }
   return operations;
+}
+
+bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
+
+// "3f9a" and "x7k2q" are ids as a whole. In "layer12" only the number is.
+bool is_id(std::string_view word, bool follows_id) {
+  constexpr std::size_t kLongHex = 8;
+  if (word.starts_with("0x")) return true;
+  const bool is_hex = word.find_first_not_of("0123456789abcdefABCDEF") == kNowhere;
+  if (is_hex && (follows_id || word.size() >= kLongHex || std::ranges::any_of(word, is_digit))) return true;
+  int changes = 0;
+  for (std::size_t at = 1; at < word.size(); ++at)
+    changes += is_digit(word[at]) != is_digit(word[at - 1]) ? 1 : 0;
+  return changes > 2;
 }
 
 }  // namespace
@@ -164,6 +179,34 @@ std::optional<PythonFrame> users_python_frame(std::string_view name, const trace
   if (!paths.is_own(file).value_or(!is_library)) return {};
   return PythonFrame{std::string(file) + ':' + std::string(name.substr(open + 1, close - open - 1)),
                      name.substr(close + 3)};
+}
+
+std::string without_ids(std::string_view name) {
+  std::string pattern;
+  while (!name.empty()) {
+    const auto* end = std::ranges::find_if(name, [](unsigned char byte) { return std::isalnum(byte) == 0; });
+    const std::string_view word(name.data(), std::max<std::size_t>(end - name.data(), 1));
+    name.remove_prefix(word.size());
+    if (is_id(word, pattern.ends_with("#-"))) {
+      pattern += '#';
+      continue;
+    }
+    for (const char byte : word) {
+      if (!is_digit(byte) || !pattern.ends_with('#')) pattern += is_digit(byte) ? '#' : byte;
+    }
+  }
+  return pattern;
+}
+
+std::string function_first(std::string_view name) {
+  const std::size_t close = name.find("): ");
+  const std::size_t open = name.rfind('(', close);
+  if (close == kNowhere || open == kNowhere) return std::string(name);
+  return std::string(name.substr(close + 3))
+      .append(" (")
+      .append(without_folders(name.substr(0, open)))
+      .append(":")
+      .append(name.substr(open + 1, close - open));
 }
 
 std::string_view without_folders(std::string_view source) { return source.substr(source.rfind('/') + 1); }

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "trace/event.hpp"
 #include "trace/own_code.hpp"
 
 namespace kerntap::analysis {
@@ -44,6 +45,13 @@ bool is_data_loading(std::string_view name);
 // Autograd puts one around each backward operator.
 bool is_backward_wrapper(std::string_view name);
 
+// A range. Older releases of PyTorch call those of record_function operators.
+inline bool is_named_by_program(trace::Category category, std::string_view name) {
+  return category == trace::Category::Range ||
+         (category == trace::Category::Operator && !name.starts_with("aten::") &&
+          !name.starts_with("autograd::"));
+}
+
 // A frame that only passes control on: a process's start, nvcc's stubs, nn.Module's dispatch.
 bool is_plumbing(std::string_view function);
 
@@ -62,6 +70,12 @@ struct PythonFrame {
 
 // Reads PyTorch's "train.py(12): step". None for built-ins, PyTorch itself and the standard library.
 std::optional<PythonFrame> users_python_frame(std::string_view name, const trace::CodePaths& paths);
+
+// "request #" for "request 17", and for a name with a hexadecimal id or a UUID.
+std::string without_ids(std::string_view name);
+
+// "step (train.py:12)" for PyTorch's "/src/train.py(12): step". Any other name stays as it is.
+std::string function_first(std::string_view name);
 
 // "model.py:88" for "/src/net/model.py:88".
 std::string_view without_folders(std::string_view source);

@@ -58,6 +58,8 @@ class Timeline::Processes {
       parts_[part]->host.add(*span);
       if (span->is_call() && span->correlation != 0) calls.add({span->correlation, span->start, part});
     }
+    while (const MemoryChange* change = whole_.blocks.next())
+      parts_[of_row(change->row)]->blocks.add(*change);
     split_gpu_work(calls);
     return std::move(parts_);
   }

@@ -5,6 +5,8 @@
 #include <optional>
 #include <tuple>
 
+#include "analysis/walk/formulas.hpp"
+#include "analysis/walk/module_tree.hpp"
 #include "analysis/walk/names.hpp"
 #include "support/interner.hpp"
 #include "trace/event.hpp"
@@ -14,6 +16,7 @@ namespace kerntap::analysis {
 using TextId = Interner::Id;
 using SiteId = std::uint32_t;   // 0: unknown
 using ScopeId = std::uint32_t;  // 0: the root
+using CostId = std::uint32_t;   // 0: none
 inline constexpr std::int32_t kNoStep = -1;
 
 constexpr std::uint64_t pair_key(std::uint32_t high, std::uint32_t low) {
@@ -26,12 +29,24 @@ struct Site {
   TextId function = 0;
 };
 
+// An operator with a formula, and one set of inputs.
+struct CostedCall {
+  TextId name = 0;
+  TextId shapes = 0;
+  Cost cost{};
+  auto operator<=>(const CostedCall&) const = default;
+};
+
 // A node in the tree of nested ranges, Python calls and operators.
 struct Scope {
   ScopeId parent = 0;
   TextId name = 0;
   TextId shapes = 0;
+  ModuleId module = 0;  // these three are as in HostVisit
+  CostId cost = 0;
+  bool in_backward = false;
   trace::Category category = trace::Category::Other;
+  auto operator<=>(const Scope&) const = default;
 };
 
 struct StackFrame {
@@ -77,6 +92,8 @@ struct HostSpan {
   std::uint32_t row = 0;
   std::int32_t sequence = -1;  // autograd's
   std::uint32_t collective = 0;
+  std::uint32_t in_model = 0;        // a module call's InstanceId, or an operator's CostId
+  std::uint32_t forward_thread = 0;  // PyTorch's own id
   trace::Category category = trace::Category::Other;
   bool timed = true;
   bool is_backward = false;
@@ -121,10 +138,43 @@ struct HostVisit {
   SiteId activity_site = 0;
   SiteId inner_site = 0;  // for the time and the spans inside that have no source of their own
   CallNumber call = 0;    // the outermost call that it is, or lies in
+  ModuleId module = 0;  // the innermost that it is, or lies in. In the backward pass, its forward operator's
+  CostId cost = 0;      // of the operator with a formula that it is, or lies in
   // Known on leaving:
+  bool is_costed = false;         // it is that operator, and so its cost counts
   std::int64_t self_ns = 0;       // without the operators, ranges and calls inside
   std::int64_t exclusive_ns = 0;  // without Python calls either
   ScopeId scope = 0;              // only in a trace with no GPU work
+};
+
+// An allocation, a release (negative bytes), or a request that ran out of memory.
+struct MemoryChange {
+  enum class Allocator : std::uint8_t { PyTorch, Cuda };
+  static constexpr std::int32_t kHost = -1;
+  static constexpr std::int64_t kUnknown = -1;
+
+  std::int64_t time = 0;
+  std::int64_t bytes = 0;
+  std::int64_t address = 0;           // 0: unknown
+  std::int64_t allocated = kUnknown;  // the allocator's totals on that device, afterwards
+  std::int64_t reserved = kUnknown;
+  std::int32_t device = kHost;
+  std::uint32_t row = 0;
+  TextId source = 0;
+  trace::FrameId frame = 0;
+  InstanceId instance = 0;
+  TextId operator_name = 0;
+  Allocator allocator = Allocator::PyTorch;
+  bool began_earlier = false;  // a block that was live when the cycle began
+  bool has_failed = false;
+  // Set by the walk:
+  bool is_omitted = false;  // it only says which blocks are live later
+  SiteId site = 0;
+  ModuleId module = 0;
+
+  bool operator<(const MemoryChange& other) const {
+    return std::tie(time, other.began_earlier) < std::tie(other.time, began_earlier);
+  }
 };
 
 // A thread, seen from outside while it made no event.
@@ -147,8 +197,9 @@ struct Launch {
   trace::FrameId frame = 0;
   std::int32_t step = kNoStep;
   CallNumber call = 0;
-  bool before_trace = false;  // it was already queued when recording began
-  bool after_sync = false;    // the first since the host last waited for the GPU
+  bool before_trace = false;      // it was already queued when recording began
+  bool after_sync = false;        // the first since the host last waited for the GPU
+  bool is_first_of_cost = false;  // the first in a call of its scope's costed operator
   Omission omission = Omission::None;
 
   bool operator<(const Launch& other) const {
@@ -166,7 +217,9 @@ struct GpuWork {
   std::uint32_t stream = 0;  // an index into streams()
   trace::Category category = trace::Category::Kernel;
   bool timed = true;
-  bool skewed = false;  // it seems to start before its launch
+  bool skewed = false;               // it seems to start before its launch
+  bool has_captured_module = false;  // it is a graph's node, and `module` is that of its capture
+  ModuleId module = 0;               // an InstanceId until the walk
   Launch launch{};
 
   [[nodiscard]] std::int64_t end() const { return start + duration; }
@@ -196,6 +249,7 @@ struct Meaning {
   bool host_collective = false;
   Activity activity = Activity::Outside;  // where the name alone settles it
   bool module_call = false;
+  FormulaId formula = 0;
   bool awaits_device = false;
   bool awaits_collectives = false;  // an operator that may block until one has ended
   bool data_loading = false;
@@ -211,8 +265,9 @@ class Visitor {
   virtual ~Visitor() = default;
   virtual void enter(const HostVisit& /*visit*/) {}  // in order of start
   virtual void leave(const HostVisit& /*visit*/) {}
-  virtual void gpu(const GpuWork& /*work*/) {}          // in order of start, after all host spans
-  virtual void sample(const HostSample& /*sample*/) {}  // among the host spans, in order of start
+  virtual void gpu(const GpuWork& /*work*/) {}            // in order of start, after all host spans
+  virtual void sample(const HostSample& /*sample*/) {}    // among the host spans, in order of start
+  virtual void memory(const MemoryChange& /*change*/) {}  // likewise
   // A step may have begun in an earlier dump. Whoever needs steps whole is shown repeated events too.
   [[nodiscard]] virtual bool wants(Omission /*omission*/) const { return false; }
 };

@@ -68,6 +68,7 @@ TextId Timeline::name_id(std::string_view name) {
       .host_collective = is_host_collective(name),
       .activity = activity_named(name),
       .module_call = name.starts_with(trace::kModuleCallPrefix),
+      .formula = formula_for(name),
       .awaits_device = awaits_device(name),
       .awaits_collectives = name.starts_with("c10d::") || name.starts_with("_c10d_functional::"),
       .data_loading = is_data_loading(name),
@@ -90,6 +91,7 @@ void Timeline::event(const trace::Event& event) {
     case Category::Range:
       // Each has a name of its own, which is not worth keeping. The walk drops those that came too early.
       if (has_operators_ && is_operator_echo(event.name)) return;
+      if (event.details.memory != nullptr) add_memory(event);  // as version 0.1.0 wrote "[OutOfMemory]"
       [[fallthrough]];
     case Category::RuntimeCall:
     case Category::DriverCall:
@@ -120,13 +122,16 @@ void Timeline::add_other(const trace::Event& event) {
 
 void Timeline::add_host(const trace::Event& event, Category category) {
   const trace::Autograd& autograd = or_empty(event.details.autograd);
+  const std::int64_t duration = event.has_duration() ? event.duration_ns : 0;
+  const bool is_range = is_named_by_program(category, event.name);
   HostSpan span{.start = event.start_ns,
-                .duration = event.has_duration() ? event.duration_ns : 0,
-                .name = name_id(event.name),
+                .duration = duration,
+                .name = is_range ? range_name_id(event.name, duration) : name_id(event.name),
                 .source = texts_.id(event.source),
                 .frame = event.frame,
                 .row = rows_.index({event.pid, event.moved_from.value_or(event.tid)}),
                 .sequence = static_cast<std::int32_t>(autograd.sequence.value_or(-1)),
+                .forward_thread = static_cast<std::uint32_t>(autograd.forward_thread.value_or(0)),
                 .category = category,
                 .timed = event.has_duration(),
                 .unfinished = event.unfinished};
@@ -144,11 +149,9 @@ void Timeline::add_host(const trace::Event& event, Category category) {
   if (meaning.compiled_region) {
     span.detail = texts_.id(origin.compiled_function.value_or(""));
   } else if (keep_shapes_ && category == Category::Operator) {
-    const trace::List* dims = or_empty(event.details.inputs).dims;
-    std::string shapes = dims != nullptr ? dims->json : "";
-    std::erase_if(shapes, [](char c) { return c <= ' '; });
-    span.detail = texts_.id(shapes);
+    span.detail = shapes_id(event);
   }
+  if (meaning.module_call || event.details.inputs != nullptr) span.in_model = place_in_model(event, span);
   if (const auto frame = first_users_frame(origin.python_frames.value_or(""), asked_.code)) {
     span.source = texts_.id(frame->source);
     functions_.try_emplace(span.source, texts_.id(frame->function));
@@ -164,7 +167,12 @@ void Timeline::add_host(const trace::Event& event, Category category) {
   RowFacts& row = grown_to(row_facts_, span.row);
   ++row.spans;
   row.has_calls |= span.is_call() && span.correlation != 0;
-  if (span.timed) row.extent.add(span.start, span.end(), meaning.hash);
+  // A trace's time is the same with kerntap's module calls as without.
+  if (span.timed && (event.details.module == nullptr || !meaning.module_call)) {
+    const bool may_be_folded = is_range && distinct_ranges_ > asked_.most_names;
+    row.extent.add(span.start, span.end(),
+                   may_be_folded ? std::hash<std::string_view>{}(event.name) : meaning.hash);
+  }
   process_->host.add(span);
 }
 
@@ -178,6 +186,7 @@ void Timeline::add_gpu(const trace::Event& event) {
                .category = event.category,
                .timed = event.has_duration(),
                .skewed = event.bad_time == trace::BadTime::Skewed,
+               .module = event.details.module != nullptr ? modules_.instance(*event.details.module) : 0,
                .launch = {.correlation = event.correlation, .frame = event.frame}};
   Meaning& meaning = meanings_[work.name];
   if (event.category != Category::Kernel) {
@@ -221,15 +230,6 @@ void Timeline::sample(const trace::Sample& sample) {
   process_->host.add(span);
 }
 
-void Timeline::add_memory(const trace::Event& event) {
-  const trace::Memory& memory = or_empty(event.details.memory);
-  if (!memory.total_allocated) return;
-  const bool on_host = memory.device_type.value_or(0) == 0;
-  const std::int64_t device = memory.device.value_or(0);
-  std::int64_t& peak = peak_memory_[on_host ? "CPU" : "GPU " + std::to_string(device)];
-  peak = std::max(peak, *memory.total_allocated);
-}
-
 void Timeline::frame(const trace::Frame& frame) {
   const std::string source =
       frame.file.empty() ? "" : std::string(frame.file) + ':' + std::to_string(frame.line);
@@ -242,9 +242,16 @@ void Timeline::track(const trace::Track& track) {
     if (!track.name.empty()) process_names_.try_emplace(track.pid, track.name);
   } else if (const auto side_row = side_row_of(track)) {
     real_tids_[{track.pid, *track.tid}] = side_row->real_tid;
-  } else if (track.name.find("pt_autograd") != std::string_view::npos) {
-    autograd_threads_.emplace_back(track.pid, *track.tid);
+  } else if (!track.name.empty()) {
+    thread_names_[{track.pid, *track.tid}] = texts_.id(track.name);
+    if (track.name.find("pt_autograd") != std::string_view::npos)
+      autograd_threads_.emplace_back(track.pid, *track.tid);
   }
+}
+
+std::string_view Timeline::thread_name(std::uint32_t row) const {
+  const auto found = thread_names_.find(thread_of(row));
+  return texts_[found == thread_names_.end() ? 0 : found->second];
 }
 
 // Version 0.1.0 put steps beside thread 0. They go to the busiest thread.
@@ -284,6 +291,8 @@ void Timeline::end(const trace::TraceInfo& info) {
     info_.complete = false;
     info_.details.push_back({"incomplete_because", R"(["some GPU work has no usable time"])"});
   }
+  modules_.settle();
+  fold_names();
   find_real_threads();
   split_processes();
 }

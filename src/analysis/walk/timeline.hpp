@@ -4,6 +4,7 @@
 //
 // timeline.cpp takes events in, processes.cpp tells the processes of a merged file apart, and step_bounds.cpp
 // settles the steps. walker.cpp hands out the host's events, and gpu_joins.cpp the GPU's.
+// model_events.cpp takes in modules, costs and memory, and name_folding.cpp bounds the names of ranges.
 #pragma once
 
 #include <cstdint>
@@ -36,6 +37,7 @@ struct Interpretation {
   std::function<bool(const std::string&)> is_communication{};  // beside the known kernels
   trace::CodePaths code{};
   std::optional<Progress> already_counted{};
+  std::size_t most_names = 5000;  // of ranges. Beyond that, names that differ only by an id are folded
 };
 
 // Times, and a hash of events that does not depend on their order.
@@ -77,6 +79,9 @@ class Timeline final : public trace::Sink {
   [[nodiscard]] const trace::TraceInfo& info() const { return info_; }
   [[nodiscard]] const std::string& text(TextId id) const { return texts_[id]; }
   [[nodiscard]] const Meaning& meaning(TextId name) const { return meanings_[name]; }
+  [[nodiscard]] bool is_kernel_name(TextId name) const {
+    return name < classified_.size() && classified_[name];
+  }
   [[nodiscard]] const Site& site(SiteId id) const { return sites_[id]; }
   [[nodiscard]] const std::vector<Scope>& scopes() const { return scopes_; }
   [[nodiscard]] const std::vector<Stream>& streams() const { return streams_.keys; }
@@ -84,6 +89,8 @@ class Timeline final : public trace::Sink {
   [[nodiscard]] std::pair<std::int64_t, std::int64_t> thread_of(std::uint32_t row) const {
     return rows_.keys[row_facts_[row].thread];
   }
+  // Empty if the trace gives that thread none.
+  [[nodiscard]] std::string_view thread_name(std::uint32_t row) const;
   [[nodiscard]] std::size_t row_count() const { return row_facts_.size(); }
   // For a span's `collective`, unless that is 0.
   [[nodiscard]] const CollectiveCall& collective(std::uint32_t id) const { return collectives_[id - 1]; }
@@ -94,7 +101,11 @@ class Timeline final : public trace::Sink {
   }
   // Innermost first.
   [[nodiscard]] std::vector<StackFrame> stack(trace::FrameId innermost) const;
-  [[nodiscard]] const std::map<std::string, std::int64_t>& peak_memory() const { return peak_memory_; }
+  // The walk adds to it.
+  [[nodiscard]] const ModuleTree& modules() const { return modules_; }
+  [[nodiscard]] const std::vector<CostedCall>& costs() const { return costs_.keys; }  // by CostId - 1
+  [[nodiscard]] bool has_memory() const { return has_memory_; }
+  [[nodiscard]] bool has_folded_names() const { return has_folded_names_; }
   // Spans of kinds that no figure holds, by the file's word for them.
   [[nodiscard]] const std::map<std::string, std::uint64_t>& unknown_spans() const { return unknown_spans_; }
   [[nodiscard]] bool has_gpu_work() const { return !streams_.keys.empty(); }
@@ -155,10 +166,11 @@ class Timeline final : public trace::Sink {
   struct Process {
     static constexpr std::size_t kMemory = 24 << 20;
     explicit Process(std::size_t memory = kMemory)
-        : host(scratch_folder(), memory), gpu(scratch_folder(), memory) {}
+        : host(scratch_folder(), memory), gpu(scratch_folder(), memory), blocks(scratch_folder(), memory) {}
 
     Sorter<HostSpan> host;
     Sorter<ByCorrelation> gpu;
+    Sorter<MemoryChange> blocks;
     Sorter<RecordedSync> syncs;
     std::vector<StepSpan> steps;
     Extent host_extent;
@@ -169,7 +181,17 @@ class Timeline final : public trace::Sink {
     Omission omission = Omission::None;
   };
 
+  struct RangeName {
+    std::int64_t ns = 0;
+    TextId pattern = 0;
+    bool is_met = false;
+  };
+
   TextId name_id(std::string_view name);
+  TextId range_name_id(std::string_view name, std::int64_t duration);
+  void fold_names();
+  TextId shapes_id(const trace::Event& event);
+  std::uint32_t place_in_model(const trace::Event& event, const HostSpan& span);
   void add_host(const trace::Event& event, trace::Category category);
   void add_gpu(const trace::Event& event);
   void add_sync(const trace::Event& event);
@@ -192,6 +214,7 @@ class Timeline final : public trace::Sink {
   std::uint64_t untimed_gpu_work_ = 0;
   bool has_operators_ = false;
   bool has_own_steps_ = false;
+  bool has_memory_ = false;
   Interner texts_;
   std::vector<Meaning> meanings_;
   std::vector<bool> understood_;
@@ -201,6 +224,7 @@ class Timeline final : public trace::Sink {
   Numbering<Stream> streams_;
   std::map<Row, std::int64_t> real_tids_;  // of side rows
   std::vector<Row> autograd_threads_;      // by their names
+  std::map<Row, TextId> thread_names_;
   std::map<std::int64_t, std::string> process_names_;
   std::unique_ptr<Process> process_ = std::make_unique<Process>();
   std::vector<std::unique_ptr<Process>> waiting_processes_;  // the next one last
@@ -214,7 +238,13 @@ class Timeline final : public trace::Sink {
   std::unordered_map<TextId, TextId> functions_;  // by source, where the event itself names one
   std::vector<Scope> scopes_ = {Scope{}};
   std::vector<CollectiveCall> collectives_;
-  std::map<std::string, std::int64_t> peak_memory_;
+  ModuleTree modules_;
+  Numbering<CostedCall> costs_;
+  std::vector<RangeName> range_names_;
+  std::unordered_map<TextId, std::size_t> pattern_sizes_;
+  std::size_t distinct_ranges_ = 0;
+  std::vector<TextId> folded_names_;  // what each becomes, if any is folded
+  bool has_folded_names_ = false;
   std::map<std::string, std::uint64_t> unknown_spans_;
 };
 

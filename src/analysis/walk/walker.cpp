@@ -29,7 +29,17 @@ class Timeline::HostWalk {
         follows_scopes_(follower != nullptr && follower->wants_scopes()) {}
 
   void run() {
+    const MemoryChange* change = process_.blocks.next();
+    HostSpan renamed;
     while (const HostSpan* span = process_.host.next()) {
+      for (; change != nullptr && change->time < span->start; change = process_.blocks.next())
+        show_memory(*change);
+      if (span->name < timeline_.folded_names_.size() &&
+          is_named_by_program(span->category, timeline_.text(span->name))) {
+        renamed = *span;
+        renamed.name = timeline_.folded_names_[span->name];
+        span = &renamed;
+      }
       if (span->category == Category::Other) {
         show_sample(*span);
         continue;
@@ -39,6 +49,7 @@ class Timeline::HostWalk {
       advance(thread, span->start);
       enter(thread, *span);
     }
+    for (; change != nullptr; change = process_.blocks.next()) show_memory(*change);
     for (auto& [index, thread] : threads_) advance(thread, kEnd);
   }
 
@@ -60,6 +71,7 @@ class Timeline::HostWalk {
     std::vector<Open> open;  // outermost first
     std::int64_t now = 0;    // all before it is accounted for
     ScopeId caller_scope = 0;
+    bool awaits_first_launch = false;  // of its costed operator
     // The sequence numbers of its forward operators.
     std::int32_t first_sequence = -1;
     std::int32_t last_sequence = -1;
@@ -105,6 +117,26 @@ class Timeline::HostWalk {
                             span.frame,
                             static_cast<trace::ThreadState>(span.sequence)};
     for (Visitor* visitor : visitors_) visitor->sample(sample);
+  }
+
+  // torch.profiler does not say where a block was allocated, but the spans around it do.
+  void show_memory(MemoryChange change) {
+    change.is_omitted = change.time < process_.cut_ns;
+    change.module = timeline_.modules_.place(change.instance);
+    if (change.source != 0 || change.frame != 0)
+      change.site = timeline_.site_from_stack(change.source, change.frame);
+    const auto thread = threads_.find(timeline_.row_facts_[change.row].thread);
+    if (change.site == 0 && change.bytes > 0 && !change.began_earlier && thread != threads_.end()) {
+      const std::vector<Open>& open = thread->second.open;
+      for (const Open& around : std::span(open).first(std::min(open.size(), kDeepestScope))) {
+        if (around.visit.span.end() < change.time) continue;
+        change.site = around.visit.inner_site;
+        if (change.instance == 0) change.module = around.visit.module;
+        if (change.operator_name == 0 && timeline_.text(around.visit.span.name).starts_with("aten::"))
+          change.operator_name = around.visit.span.name;
+      }
+    }
+    for (Visitor* visitor : visitors_) visitor->memory(change);
   }
 
   static std::int64_t own_time(const Open& open, std::int64_t from, std::int64_t until) {
@@ -174,9 +206,13 @@ class Timeline::HostWalk {
                         .outermost = is_work && !parent.in_work,
                         .in_backward = parent.visit.in_backward || span.is_backward ||
                                        timeline_.row_facts_[thread.index].is_autograd_thread,
-                        .inner_site = parent.visit.inner_site},
+                        .inner_site = parent.visit.inner_site,
+                        .module = parent.visit.module,
+                        .cost = parent.visit.cost},
               .in_work = parent.in_work || is_work};
     set_activity(open.visit, meaning, parent.visit);
+    if (!timeline_.modules_.empty()) set_module(open.visit, meaning);
+    if (span.in_model != 0 && span.category == Category::Operator) set_cost(thread, open.visit);
 
     // A range's own line says where it was opened, not where the work inside it is.
     const bool has_source = timeline_.sites_[open.visit.site].source != 0;
@@ -208,6 +244,31 @@ class Timeline::HostWalk {
     visit.activity = takes_over ? own : parent.activity;
     visit.activity_name = takes_over ? span.name : parent.activity_name;
     visit.activity_site = takes_over ? visit.site : parent.activity_site;
+  }
+
+  void set_module(HostVisit& visit, const Meaning& meaning) {
+    const HostSpan& span = visit.span;
+    if (meaning.module_call && span.category == Category::PythonFunction) {
+      // Checkpointing calls a module again, from whichever backward operator first needs its result.
+      visit.module = timeline_.modules_.place(span.in_model,
+                                              visit.in_backward ? std::nullopt : std::optional(visit.module));
+    } else if (span.sequence >= 0 && span.is_backward) {
+      visit.module = forward_modules_.find(span.forward_thread, span.sequence).value_or(visit.module);
+    } else if (span.sequence >= 0) {
+      forward_modules_.add(visit.thread, span.sequence, visit.module, span.start);
+    }
+  }
+
+  // The outermost operator with a formula counts. But autocast and tensor subclasses call an operator again
+  // with the inputs that it really gets, and then the inner call counts.
+  void set_cost(Thread& thread, HostVisit& visit) const {
+    if (visit.cost != 0) {
+      if (timeline_.costs()[visit.cost - 1].name != visit.span.name) return;
+      const std::size_t near = std::min(thread.open.size(), kDeepestScope);
+      for (Open& outer : std::span(thread.open).last(near)) outer.visit.is_costed = false;
+    }
+    visit.cost = visit.span.in_model;
+    visit.is_costed = thread.awaits_first_launch = true;
   }
 
   void cut(Open& open) const {
@@ -274,6 +335,8 @@ class Timeline::HostWalk {
     if (blocks(meaning.call)) synced_ = true;
     if (span.correlation == 0) return;
     const bool may_mix_tasks = span.frame != 0 && !thread.open.empty() && thread.open.back().crosses;
+    const bool starts_work = meaning.call == CallKind::Launch || meaning.call == CallKind::AsyncCopy ||
+                             meaning.call == CallKind::BlockingCopy;
     launches_.add(
         {.correlation = span.correlation,
          .start = span.start,
@@ -284,14 +347,18 @@ class Timeline::HostWalk {
          .step = call.visit.step,
          .call = call.visit.call,
          .after_sync = meaning.call == CallKind::Launch && std::exchange(synced_, false),
+         .is_first_of_cost =
+             starts_work && call.visit.cost != 0 && std::exchange(thread.awaits_first_launch, false),
          .omission = call.omission});
   }
 
-  ScopeId scope_inside(ScopeId parent, const HostSpan& span) {
+  ScopeId scope_inside(ScopeId parent, const HostVisit& visit) {
+    const HostSpan& span = visit.span;
     if (timeline_.meanings_[span.name].step) return parent;
-    const auto [place, added] =
-        scope_ids_.try_emplace({parent, span.name, span.detail}, timeline_.scopes_.size());
-    if (added) timeline_.scopes_.push_back({parent, span.name, span.detail, span.category});
+    const Scope scope{parent,     span.name,         span.detail,  visit.module,
+                      visit.cost, visit.in_backward, span.category};
+    const auto [place, added] = scope_ids_.try_emplace(scope, timeline_.scopes_.size());
+    if (added) timeline_.scopes_.push_back(scope);
     return place->second;
   }
 
@@ -302,7 +369,7 @@ class Timeline::HostWalk {
     while (known > 0 && !thread.open[known - 1].has_scope) --known;
     ScopeId scope = known == 0 ? thread.caller_scope : thread.open[known - 1].visit.scope;
     for (Open& open : std::span(thread.open).subspan(known, depth - known)) {
-      open.visit.scope = scope = scope_inside(scope, open.visit.span);
+      open.visit.scope = scope = scope_inside(scope, open.visit);
       open.has_scope = true;
     }
     return scope;
@@ -339,13 +406,17 @@ class Timeline::HostWalk {
       // A range around the task's own may be that of the task which waits for it.
       const bool encloses = span.start <= own->visit.span.start && span.end() >= own->visit.span.end();
       const std::uint64_t its_task = task_of_range(other);
-      if (its_task == 0 || its_task == task || encloses) scope = scope_inside(scope, span);
+      if (its_task == 0 || its_task == task || encloses) scope = scope_inside(scope, other.visit);
     }
     return scope;
   }
 
   void leave(Thread& thread, std::size_t place) {
     Open& open = thread.open[place];
+    // Checkpointing breaks its last product off before the launch, once it has all that it needs.
+    if (open.visit.is_costed && thread.awaits_first_launch && timeline_.has_gpu_work() &&
+        timeline_.is_autograd_thread(thread.index) && timeline_.costs()[open.visit.cost - 1].cost.is_product)
+      open.visit.is_costed = false;
     if (!timeline_.has_gpu_work()) open.visit.scope = scope_of(thread, place + 1);
     for (Visitor* visitor : visitors_) {
       if (is_shown(open.omission, *visitor)) visitor->leave(open.visit);
@@ -365,7 +436,8 @@ class Timeline::HostWalk {
   Thread* latest_ = nullptr;
   Thread* main_thread_ = nullptr;
   std::vector<Thread*> forward_threads_;
-  std::map<std::tuple<ScopeId, TextId, TextId>, ScopeId> scope_ids_;
+  std::map<Scope, ScopeId> scope_ids_;
+  ForwardModules forward_modules_;
   std::unordered_map<trace::FrameId, std::uint64_t> tasks_;
   bool synced_ = false;
 };

@@ -1,0 +1,372 @@
+#include "analysis/model/roofline.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "support/ranked.hpp"
+#include "support/text.hpp"
+
+namespace kerntap::analysis {
+namespace {
+
+constexpr double kNsPerSecond = 1e9;
+// What tuned kernels reach as a rule: this share of their bound, and no less than this time.
+constexpr double kReachable = 0.6;
+constexpr double kShortestKernelNs = 5000;
+constexpr double kFarFromBound = 0.2;
+constexpr std::int64_t kShareOfTime = 50;
+constexpr std::string_view kOutsideOperators = "(outside any operator)";
+
+// Only a kernel's name tells TF32 from fp32.
+bool names_tensor_cores(std::string_view kernel) {
+  constexpr std::array kMarks = {"tf32", "tensorop", "s1688", "s16816", "nvjet", "fmha_cutlass"};
+  return std::ranges::any_of(kMarks, [&](const char* mark) { return kernel.find(mark) != kernel.npos; });
+}
+
+std::optional<double> per_second(double amount, std::int64_t ns) {
+  return ns > 0 ? std::optional(amount * kNsPerSecond / static_cast<double>(ns)) : std::nullopt;
+}
+
+template <class Map>
+void merge_each(Map& into, const Map& more) {
+  for (const auto& [key, value] : more) into[key].merge(value);
+}
+
+}  // namespace
+
+void Throughput::merge(const Throughput& other) {
+  flops += other.flops;
+  bytes += other.bytes;
+  ns += other.ns;
+  bounded_ns += other.bounded_ns;
+  compute_ns += other.compute_ns;
+  memory_ns += other.memory_ns;
+}
+
+std::optional<double> Throughput::flops_per_second() const { return per_second(flops, ns); }
+
+std::optional<double> Throughput::bytes_per_second() const { return per_second(bytes, ns); }
+
+std::string_view Throughput::bound() const {
+  if (bounded_ns <= 0) return {};
+  return compute_ns > memory_ns ? "compute" : "memory";
+}
+
+std::optional<double> Throughput::percent_of_bound() const {
+  if (bounded_ns <= 0) return {};
+  return 100 * std::max(compute_ns, memory_ns) / static_cast<double>(bounded_ns);
+}
+
+void Arithmetic::merge(const Arithmetic& other) {
+  calls += other.calls;
+  flops += other.flops;
+  bytes += other.bytes;
+  on_gpu.merge(other.on_gpu);
+  on_host.merge(other.on_host);
+}
+
+std::int64_t Roofline::uncovered_ns() const {
+  std::int64_t total = 0;
+  for (const auto& [name, ns] : uncovered()) total += ns;
+  return total;
+}
+
+double Roofline::percent_of_time(std::int64_t ns) const {
+  return 100 * static_cast<double>(ns) /
+         static_cast<double>(std::max<std::int64_t>(timed(all).ns + uncovered_ns(), 1));
+}
+
+std::optional<double> Roofline::utilisation_percent() const {
+  return available_ns > 0 ? std::optional(100 * at_peak_ns / available_ns) : std::nullopt;
+}
+
+void Roofline::merge(const Roofline& other) {
+  if (other.empty()) return;
+  if (empty() || (other.has_gpu_work && !has_gpu_work)) {
+    device = other.device;
+    peaks = other.peaks;
+    at_peak_ns = available_ns = 0;
+  } else if (other.has_gpu_work && device != other.device) {
+    device.clear();
+    peaks = {};
+  }
+  if (other.has_gpu_work || !has_gpu_work) {
+    at_peak_ns += other.at_peak_ns;
+    available_ns += other.available_ns;
+  }
+  has_gpu_work |= other.has_gpu_work;
+  all.merge(other.all);
+  merge_each(by_operator, other.by_operator);
+  merge_each(by_shape, other.by_shape);
+  merge_each(by_line, other.by_line);
+  for (const auto& [name, ns] : other.uncovered_on_gpu) uncovered_on_gpu[name] += ns;
+  for (const auto& [name, ns] : other.uncovered_on_host) uncovered_on_host[name] += ns;
+}
+
+RooflineVisitor::RooflineVisitor(const Timeline& timeline, const Peaks& given)
+    : timeline_(timeline),
+      peaks_(given),
+      costs_(timeline.costs().size() + 1),
+      steps_(timeline.costs().empty() ? 0 : std::max<std::size_t>(timeline.steps().size(), 1)),
+      used_streams_(timeline.streams().size()) {}
+
+RooflineVisitor::Step* RooflineVisitor::step_at(std::int32_t step, std::int64_t time) {
+  if (timeline_.steps().empty()) return steps_.data();
+  return step == kNoStep || timeline_.is_start_up(step, time) ? nullptr : &steps_[step];
+}
+
+void RooflineVisitor::add_timed_call(CostId id, SiteId site, Step* step) {
+  const Cost& cost = timeline_.costs()[id - 1].cost;
+  ++costs_[id].timed_calls;
+  ++by_site_[{id, site}].timed_calls;
+  if (step != nullptr && cost.is_product)
+    step->products[static_cast<std::size_t>(cost.precision)] += cost.flops;
+}
+
+void RooflineVisitor::leave(const HostVisit& visit) {
+  const HostSpan& span = visit.span;
+  const bool on_host = !timeline_.has_gpu_work();
+  if (on_host && visit.cost == 0 && span.category == trace::Category::Operator &&
+      !timeline_.meaning(span.name).step)
+    uncovered_[span.name] += visit.self_ns;
+  if (!visit.is_costed || visit.continued) return;
+  Step* step = step_at(visit.step, span.start);
+  if (step != nullptr) step->flops += timeline_.costs()[visit.cost - 1].cost.flops;
+  ++costs_[visit.cost].calls;
+  Tally& at_site = by_site_[{visit.cost, visit.site}];
+  ++at_site.calls;
+  if (!on_host || !span.timed || span.unfinished) return;
+  add_timed_call(visit.cost, visit.site, step);
+  costs_[visit.cost].ns += span.duration;
+  at_site.ns += span.duration;
+}
+
+// A call that ran on the CPU, or was only captured in a graph, has no work here, and so adds to no rate.
+void RooflineVisitor::gpu(const GpuWork& work) {
+  const Launch& launch = work.launch;
+  used_streams_[work.stream] = true;
+  if (!work.timed || launch.before_trace) return;
+  CostId id = timeline_.scopes()[launch.scope].cost;
+  if (costs_[id].calls == 0) id = 0;
+  Step* step = step_at(launch.step, launch.correlation != 0 ? launch.start : work.start);
+  if (step != nullptr && !timeline_.meaning(work.name).communication) step->gpu_ns += work.duration;
+  kernels_[{id, work.name, launch.site}] += work.duration;
+  if (id == 0) {
+    uncovered_[launch.scope] += work.duration;
+    return;
+  }
+  if (launch.is_first_of_cost) add_timed_call(id, launch.site, step);
+  costs_[id].ns += work.duration;
+  by_site_[{id, launch.site}].ns += work.duration;
+  if (work.category == trace::Category::Copy)
+    costs_[id].crosses_bus |= timeline_.text(work.name).find("DtoD") == std::string::npos;
+}
+
+void RooflineVisitor::find_peaks() {
+  const std::vector<std::string>& names = timeline_.info().device_names;
+  std::set<std::pair<std::int64_t, std::int64_t>> devices;
+  std::set<std::string> models;
+  for (std::size_t index = 0; index < used_streams_.size(); ++index) {
+    const Stream& stream = timeline_.streams()[index];
+    if (!used_streams_[index]) continue;
+    devices.emplace(stream.pid, stream.device);
+    if (!names.empty())
+      models.insert(names[stream.device >= 0 && stream.device < std::ssize(names) ? stream.device : 0]);
+  }
+  devices_ = std::max<std::size_t>(devices.size(), 1);
+  if (models.size() == 1) device_ = valid_utf8(*models.begin());
+  peaks_ = peaks_of(device_).overridden_by(peaks_);
+}
+
+Precision RooflineVisitor::precision_of(CostId id) const {
+  const Cost& cost = timeline_.costs()[id - 1].cost;
+  const Measured& measured = costs_[id];
+  if (!cost.is_product || cost.precision != Precision::Fp32) return cost.precision;
+  const auto rate = per_second(cost.flops * static_cast<double>(measured.timed_calls), measured.ns);
+  const bool is_too_fast = peaks_.of(Precision::Tf32) > peaks_.of(Precision::Fp32) &&
+                           peaks_.of(Precision::Fp32) != 0 && rate > peaks_.of(Precision::Fp32);
+  return 2 * measured.tensor_core_ns > measured.ns || is_too_fast ? Precision::Tf32 : Precision::Fp32;
+}
+
+Throughput RooflineVisitor::throughput_of(CostId id, const Tally& tally) const {
+  const Cost& cost = timeline_.costs()[id - 1].cost;
+  const auto calls = static_cast<double>(tally.timed_calls);
+  Throughput result{cost.flops * calls, cost.bytes * calls, tally.ns};
+  // Other work than products runs on the ordinary cores, in 32 bits unless its type is wider.
+  const double peak =
+      peaks_.of(cost.is_product || cost.precision == Precision::Fp64 ? precision_of(id) : Precision::Fp32);
+  if (peak == 0 || peaks_.bytes_per_second == 0 || costs_[id].crosses_bus || calls == 0) return result;
+  result.bounded_ns = tally.ns;
+  result.compute_ns = result.flops * kNsPerSecond / peak;
+  result.memory_ns = result.bytes * kNsPerSecond / peaks_.bytes_per_second;
+  return result;
+}
+
+Arithmetic RooflineVisitor::arithmetic_of(CostId id, const Tally& tally) const {
+  const Cost& cost = timeline_.costs()[id - 1].cost;
+  const auto calls = static_cast<double>(tally.calls);
+  Arithmetic result{tally.calls, cost.flops * calls, cost.bytes * calls, {}, {}};
+  (timeline_.has_gpu_work() ? result.on_gpu : result.on_host) = throughput_of(id, tally);
+  return result;
+}
+
+std::optional<double> RooflineVisitor::at_peak_ns(const Step& step) const {
+  if (peaks_.flops_per_second == Peaks{}.flops_per_second) return {};
+  double ns = 0;
+  for (std::size_t index = 0; index < step.products.size(); ++index) {
+    const auto precision = static_cast<Precision>(index);
+    const double peak = precision == Precision::Fp32 ? fp32_peak_ : peaks_.of(precision);
+    if (step.products[index] == 0) continue;
+    if (peak == 0) return {};
+    ns += step.products[index] * kNsPerSecond / peak;
+  }
+  return ns;
+}
+
+// A host that runs ahead ends a step before the GPU does.
+double RooflineVisitor::available_ns(std::size_t step) const {
+  std::int64_t ns = timeline_.wall_ns();
+  if (!timeline_.steps().empty()) {
+    const StepSpan& span = timeline_.steps()[step];
+    ns = span.end - span.start - span.start_up_ns;
+  }
+  return std::max(static_cast<double>(ns) * static_cast<double>(devices_),
+                  static_cast<double>(steps_[step].gpu_ns));
+}
+
+StepArithmetic RooflineVisitor::step(std::size_t index) const {
+  const auto ns = at_peak_ns(steps_[index]);
+  const bool is_known = ns && available_ns(index) > 0;
+  return {steps_[index].flops, is_known ? std::optional(100 * *ns / available_ns(index)) : std::nullopt};
+}
+
+Roofline RooflineVisitor::finish() {
+  Roofline roofline;
+  if (timeline_.costs().empty()) return roofline;
+  find_peaks();
+  roofline.has_gpu_work = timeline_.has_gpu_work();
+  roofline.device = device_;
+  roofline.peaks = peaks_;
+  for (const auto& [key, ns] : kernels_) {
+    if (names_tensor_cores(timeline_.text(std::get<1>(key)))) costs_[std::get<0>(key)].tensor_core_ns += ns;
+  }
+  double fp32_flops = 0;
+  double fp32_seconds = 0;
+  for (CostId id = 1; id < costs_.size(); ++id) {
+    if (costs_[id].calls == 0) continue;
+    const CostedCall& call = timeline_.costs()[id - 1];
+    const Arithmetic work = arithmetic_of(id, costs_[id]);
+    roofline.all.merge(work);
+    roofline.by_operator[timeline_.text(call.name)].merge(work);
+    roofline.by_shape[{timeline_.text(call.name), timeline_.text(call.shapes), precision_of(id)}].merge(work);
+    const double flops = roofline.timed(work).flops;
+    if (!call.cost.is_product || call.cost.precision != Precision::Fp32 || flops == 0) continue;
+    const double peak = peaks_.of(precision_of(id));
+    fp32_flops += flops;
+    fp32_seconds += peak == 0 ? INFINITY : flops / peak;
+  }
+  fp32_peak_ = fp32_flops == 0 ? 0 : fp32_flops / fp32_seconds;
+  for (const auto& [key, tally] : by_site_) {
+    roofline.by_line[timeline_.text(timeline_.site(key.second).source)].merge(
+        arithmetic_of(key.first, tally));
+  }
+  for (const auto& [id, ns] : uncovered_) {
+    if (!roofline.has_gpu_work) {
+      roofline.uncovered_on_host[timeline_.text(id)] += ns;
+      continue;
+    }
+    ScopeId scope = id;
+    while (scope != 0 && timeline_.scopes()[scope].category != trace::Category::Operator)
+      scope = timeline_.scopes()[scope].parent;
+    roofline.uncovered_on_gpu[scope == 0 ? std::string(kOutsideOperators)
+                                         : timeline_.text(timeline_.scopes()[scope].name)] += ns;
+  }
+  for (std::size_t index = 0; index < steps_.size(); ++index) {
+    const auto ns = at_peak_ns(steps_[index]);
+    const bool is_warm_up = steps_.size() > 1 && timeline_.steps()[index].is_first;
+    if (!ns || is_warm_up) continue;
+    roofline.at_peak_ns += *ns;
+    roofline.available_ns += available_ns(index);
+  }
+  return roofline;
+}
+
+// With the time that it could take instead.
+std::optional<std::pair<Shortfall::Kind, double>> RooflineVisitor::shortfall_of(CostId id) const {
+  const Cost& cost = timeline_.costs()[id - 1].cost;
+  const Throughput now = throughput_of(id, costs_[id]);
+  if (now.bounded_ns <= 0) return {};
+  const auto reachable = [&](double compute_ns) {
+    return std::max(std::max(compute_ns, now.memory_ns) / kReachable,
+                    kShortestKernelNs * static_cast<double>(costs_[id].timed_calls));
+  };
+  const double tensor_peak =
+      peaks_.of(Precision::Tf32) != 0 ? peaks_.of(Precision::Tf32) : peaks_.of(Precision::Fp16);
+  if (cost.is_product && precision_of(id) == Precision::Fp32 && tensor_peak > peaks_.of(Precision::Fp32))
+    return std::pair(Shortfall::Kind::Fp32, reachable(now.flops * kNsPerSecond / tensor_peak));
+  if (cost.unaligned != 0 && precision_of(id) >= Precision::Tf32)
+    return std::pair(Shortfall::Kind::Unaligned, reachable(now.compute_ns));
+  if (now.percent_of_bound() < 100 * kFarFromBound)
+    return std::pair(Shortfall::Kind::FarFromBound, reachable(now.compute_ns));
+  return {};
+}
+
+std::vector<Shortfall> RooflineVisitor::shortfalls() const {
+  if (!timeline_.has_gpu_work() || timeline_.costs().empty()) return {};
+  struct Group {
+    Shortfall shortfall;
+    std::int64_t largest_excess_ns = 0;
+    std::map<SiteId, std::int64_t> sites;  // of the longest
+    CostId longest = 0;
+    std::unordered_map<std::uint64_t, double> saved_ns;
+  };
+  // All fp32 products have one remedy. The others are grouped by size, or by operator.
+  std::map<std::pair<Shortfall::Kind, std::int64_t>, Group> groups;
+  std::vector<std::pair<Group*, double>> shares(costs_.size());
+  for (CostId id = 1; id < costs_.size(); ++id) {
+    const auto found = shortfall_of(id);
+    const Measured& measured = costs_[id];
+    // What could take a little less time is as good as it gets.
+    if (!found || found->second > 0.8 * static_cast<double>(measured.ns)) continue;
+    const CostedCall& call = timeline_.costs()[id - 1];
+    const auto kind = found->first;
+    Group& group = groups[{kind, kind == Shortfall::Kind::Fp32        ? 0
+                                 : kind == Shortfall::Kind::Unaligned ? call.cost.unaligned
+                                                                      : call.name}];
+    const std::int64_t excess_ns = measured.ns - std::llround(found->second);
+    group.shortfall.kind = kind;
+    group.shortfall.calls += measured.timed_calls;
+    group.shortfall.ns += measured.ns;
+    group.shortfall.excess_ns += excess_ns;
+    shares[id] = {&group, static_cast<double>(excess_ns) / static_cast<double>(measured.ns)};
+    if (excess_ns < group.largest_excess_ns) continue;
+    group.largest_excess_ns = excess_ns;
+    group.longest = id;
+  }
+  std::unordered_map<std::uint64_t, double> whole_ns;
+  for (const auto& [key, ns] : kernels_) {
+    const auto [id, name, site] = key;
+    const auto [group, share] = shares[id];
+    whole_ns[pair_key(name, site)] += static_cast<double>(ns);
+    if (group == nullptr || ns == 0) continue;
+    group->saved_ns[pair_key(name, site)] += share * static_cast<double>(ns);
+    if (id == group->longest) group->sites[site] += ns;
+  }
+  double time_ns = 0;
+  for (std::size_t index = 0; index < steps_.size(); ++index) time_ns += available_ns(index);
+  std::vector<Shortfall> all;
+  for (auto& [key, group] : groups) {
+    Shortfall& shortfall = group.shortfall;
+    if (static_cast<double>(shortfall.excess_ns) < time_ns / kShareOfTime || group.sites.empty()) continue;
+    shortfall.longest = timeline_.costs()[group.longest - 1];
+    shortfall.throughput = throughput_of(group.longest, costs_[group.longest]);
+    shortfall.site = ranked(group.sites, std::identity{}).front()->first;
+    for (const auto& [kernel, ns] : group.saved_ns)
+      shortfall.factors[kernel] = static_cast<float>(1 - ns / whole_ns[kernel]);
+    all.push_back(std::move(shortfall));
+  }
+  return all;
+}
+
+}  // namespace kerntap::analysis

@@ -1,0 +1,148 @@
+// FLOPs, bytes and rates, and how far each operator is from what the device allows. See docs/flops.md.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analysis/model/peaks.hpp"
+#include "analysis/walk/timeline.hpp"
+
+namespace kerntap::analysis {
+
+// Of the calls whose time is known.
+struct Throughput {
+  double flops = 0;
+  double bytes = 0;
+  std::int64_t ns = 0;
+  // Of those whose bound is known too: their time, and the least that arithmetic and memory each allow.
+  std::int64_t bounded_ns = 0;
+  double compute_ns = 0;
+  double memory_ns = 0;
+
+  void merge(const Throughput& other);
+  [[nodiscard]] std::optional<double> flops_per_second() const;
+  [[nodiscard]] std::optional<double> bytes_per_second() const;
+  [[nodiscard]] std::string_view bound() const;  // "compute", "memory", or empty
+  [[nodiscard]] std::optional<double> percent_of_bound() const;
+};
+
+struct Arithmetic {
+  std::uint64_t calls = 0;
+  double flops = 0;
+  double bytes = 0;
+  Throughput on_gpu;
+  Throughput on_host;  // in processes with no GPU work
+
+  void merge(const Arithmetic& other);
+};
+
+struct Roofline {
+  struct Shape {
+    std::string name;
+    std::string shapes;
+    Precision precision = Precision::Other;
+    auto operator<=>(const Shape&) const = default;
+  };
+  // Time that no formula covers, by operator.
+  using Uncovered = std::map<std::string, std::int64_t>;
+
+  bool has_gpu_work = false;
+  std::string device;  // empty, with no peaks, if there are several
+  Peaks peaks;
+  Arithmetic all;
+  std::map<std::string, Arithmetic> by_operator;
+  std::map<Shape, Arithmetic> by_shape;
+  std::map<std::string, Arithmetic> by_line;
+  Uncovered uncovered_on_gpu;
+  Uncovered uncovered_on_host;
+  // Of the steps, or of whole traces without any: how long their products take at the peak, and how long
+  // the devices had.
+  double at_peak_ns = 0;
+  double available_ns = 0;
+
+  [[nodiscard]] bool empty() const { return all.calls == 0; }
+  [[nodiscard]] const Throughput& timed(const Arithmetic& work) const {
+    return has_gpu_work ? work.on_gpu : work.on_host;
+  }
+  [[nodiscard]] const Uncovered& uncovered() const {
+    return has_gpu_work ? uncovered_on_gpu : uncovered_on_host;
+  }
+  [[nodiscard]] std::int64_t uncovered_ns() const;
+  // Of all the time, with a formula or without.
+  [[nodiscard]] double percent_of_time(std::int64_t ns) const;
+  [[nodiscard]] std::optional<double> utilisation_percent() const;
+  void merge(const Roofline& other);
+};
+
+struct StepArithmetic {
+  double flops = 0;
+  std::optional<double> utilisation_percent{};
+};
+
+// Operators that could be much faster.
+struct Shortfall {
+  enum class Kind : std::uint8_t { Fp32, Unaligned, FarFromBound };
+
+  Kind kind = Kind::Fp32;
+  CostedCall longest{};
+  Throughput throughput{};  // of that one
+  SiteId site = 0;
+  std::uint64_t calls = 0;
+  std::int64_t ns = 0;
+  std::int64_t excess_ns = 0;
+  std::unordered_map<std::uint64_t, float> factors{};  // by a kernel's name and site: its time afterwards
+};
+
+class RooflineVisitor final : public Visitor {
+ public:
+  RooflineVisitor(const Timeline& timeline, const Peaks& given);
+
+  void leave(const HostVisit& visit) override;
+  void gpu(const GpuWork& work) override;
+  Roofline finish();
+  // These two after `finish`.
+  [[nodiscard]] StepArithmetic step(std::size_t index) const;
+  [[nodiscard]] std::vector<Shortfall> shortfalls() const;
+
+ private:
+  struct Tally {
+    std::uint64_t calls = 0;
+    std::uint64_t timed_calls = 0;
+    std::int64_t ns = 0;
+  };
+  struct Measured : Tally {
+    std::int64_t tensor_core_ns = 0;
+    bool crosses_bus = false;
+  };
+  struct Step {
+    double flops = 0;
+    std::array<double, kPrecisionNames.size()> products{};
+    std::int64_t gpu_ns = 0;
+  };
+
+  Step* step_at(std::int32_t step, std::int64_t time);
+  void add_timed_call(CostId id, SiteId site, Step* step);
+  [[nodiscard]] Precision precision_of(CostId id) const;
+  [[nodiscard]] Throughput throughput_of(CostId id, const Tally& tally) const;
+  [[nodiscard]] Arithmetic arithmetic_of(CostId id, const Tally& tally) const;
+  [[nodiscard]] std::optional<double> at_peak_ns(const Step& step) const;
+  [[nodiscard]] double available_ns(std::size_t step) const;
+  [[nodiscard]] std::optional<std::pair<Shortfall::Kind, double>> shortfall_of(CostId id) const;
+  void find_peaks();
+
+  const Timeline& timeline_;
+  Peaks peaks_;
+  std::string device_;
+  std::vector<Measured> costs_;  // by CostId
+  std::map<std::pair<CostId, SiteId>, Tally> by_site_;
+  std::map<std::tuple<CostId, TextId, SiteId>, std::int64_t> kernels_;
+  std::unordered_map<std::uint32_t, std::int64_t> uncovered_;  // by scope on a GPU, and else by name
+  std::vector<Step> steps_;                                    // or one for the whole trace
+  std::vector<bool> used_streams_;
+  std::size_t devices_ = 1;
+  double fp32_peak_ = 0;  // for this process's mix of fp32 and TF32
+};
+
+}  // namespace kerntap::analysis
