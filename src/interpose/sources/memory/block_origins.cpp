@@ -7,6 +7,19 @@
 
 namespace kerntap::interpose::memory {
 
+void Origin::define_in(Stream& stream) {
+  if (ids_stamp == stream.stamp()) return;
+  ids_stamp = stream.stamp();
+  const auto id_of = [&](const Kept& kept) {
+    const wire::Id id = kept.define_in(stream);
+    if (kept && id == 0) ids_stamp = {};
+    return id;
+  };
+  stack = {id_of(native_stack), id_of(python_stack)};
+  operator_id = id_of(operator_name);
+  module_id = id_of(module_description);
+}
+
 Place::Place(ThreadState& thread, wire::Allocator allocator)
     : module_description_(torch::running_module()), operator_name_(torch::outermost_operator()) {
   const wire::Content content = cycles::content();
@@ -24,14 +37,14 @@ Origin* Origins::hold(const Place& place) {
   if (older != nullptr && older->hash == hash) std::swap(newer, older);
   if (newer == nullptr || newer->hash != hash) {
     const SystemCallGuard system_calls;
-    auto* origin = new Origin{{},
-                              hash,
-                              1,
-                              place.native_stack_,
-                              place.python_hash_ != 0 ? python::keep_stack() : Kept(),
-                              place.operator_name_.empty() ? Kept() : Kept::text(place.operator_name_),
-                              place.module_description_};
+    auto* origin = new Origin;
     if (origin == nullptr) return nullptr;
+    origin->hash = hash;
+    origin->holders = 1;
+    origin->native_stack = place.native_stack_;
+    if (place.python_hash_ != 0) origin->python_stack = python::keep_stack();
+    if (!place.operator_name_.empty()) origin->operator_name = Kept::text(place.operator_name_);
+    origin->module_description = place.module_description_;
     release(std::exchange(older, std::exchange(newer, origin)));
   }
   ++newer->holders;

@@ -10,10 +10,17 @@ namespace kerntap::interpose::memory {
 struct Origin : OnHeap {
   std::uint64_t hash = 0;
   std::uint64_t holders = 0;
+  // The ids of the rest in the stream that last needed them, which spares a look at each.
+  Stream::Stamp ids_stamp;
+  wire::Stack stack;
+  wire::Id operator_id = 0;
+  wire::Id module_id = 0;
   Kept native_stack;
   Kept python_stack;
   Kept operator_name;
   Kept module_description;
+
+  void define_in(Stream& stream);
 };
 
 // The calling thread's place, taken before any lock is.

@@ -38,10 +38,11 @@ wire::Memory describe(const Block& block, Stream& stream, wire::Ticks time) {
                       .total_allocated = totals.allocated,
                       .total_reserved = totals.reserved,
                       .allocator = block.pool.allocator};
-  if (const Origin* origin = block.origin) {
-    record.stack = {origin->native_stack.define_in(stream), origin->python_stack.define_in(stream)};
-    record.operator_name = origin->operator_name.define_in(stream);
-    record.module = origin->module_description.define_in(stream);
+  if (Origin* origin = block.origin) {
+    origin->define_in(stream);
+    record.stack = origin->stack;
+    record.operator_name = origin->operator_id;
+    record.module = origin->module_id;
   }
   return record;
 }
