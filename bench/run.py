@@ -15,6 +15,7 @@ GROUPS = (
     "threads",
     "sampling",
     "report",
+    "blocks",
     "predictions",
     "nsight",
     "gpu",

@@ -17,6 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::size_t kFilesWithAllNames = 20;
+
 // kerntap's traces name their run. In others', a rank that turns up again, in another folder or as another
 // process, begins the next run. So does another world size.
 class RunNames {
@@ -132,7 +134,10 @@ Reading read_runs(const std::vector<std::string>& paths, const analysis::Request
   using Outcome = std::variant<analysis::Summary, Skipped>;
   std::vector<formats::TraceFile> files = find_traces(paths);
   sort_by_cycle(files);
-  const auto summarize = [&](std::size_t index, const analysis::Request& asked) {
+  const auto summarize = [&](std::size_t index, analysis::Request asked) {
+    // Each file may bring new names, so very many files share their allowance.
+    std::size_t& names = asked.interpretation.most_names;
+    names = std::clamp(names * kFilesWithAllNames / files.size(), names / 5, names);
     std::uint64_t left_out = 0;
     analysis::Summary summary = analysis::summarize(
         files[index].path, index, asked, [&](trace::Sink& sink) { left_out = files[index].read(sink); });

@@ -106,6 +106,14 @@ def test_threads_that_number_their_nodes_alike_are_told_apart(tmp_path):
     assert {one["name"]: one["backward_us"] for one in modules} == {"First_0": 2, "Second_0": 20}
 
 
+def test_two_numbered_attributes_are_no_repeat(tmp_path):
+    made = Made()
+    for place, path in enumerate(["ln_1", "ln_2", "stage_0", "stage_1", "stage_2"]):
+        module(made, path, "Part", 10 * place, 5)
+    rows = report(made.save(tmp_path / "t.json"))["module_tree"]
+    assert [row["label"] for row in rows] == ["Net", "stage_*", "ln_1", "ln_2"]
+
+
 def test_odd_names_and_deep_nesting(tmp_path):
     made = Made()
     for depth in range(3000):

@@ -4,7 +4,7 @@ import random
 import uuid
 
 from harness import kerntap
-from made_traces import Made, by, exact_json, report, succeed
+from made_traces import Made, by, exact_json, own, report, succeed
 
 
 def saved(path, spans):
@@ -43,6 +43,16 @@ def test_names_that_differ_by_an_id_fold_in_any_order(tmp_path):
 
 def test_an_ordinary_trace_keeps_its_names(tmp_path):
     assert len(folded_times(saved(tmp_path / "t.json", [(n, f"request {n}") for n in range(4000)]))) == 4000
+
+
+def test_many_files_share_the_limit(tmp_path):
+    for number in range(100):
+        made = Made(**own(cycle=number + 1))
+        for place in range(1200 if number < 2 else 1):
+            made.span("user_annotation", f"request {number}-{place}", 10**6 * number + 10 * place, 1)
+        made.save(tmp_path / f"{number}.json")
+    times = folded_times(tmp_path)
+    assert (len(times), times["request #-#"]) == (99, 2400 * 1000)
 
 
 def test_of_names_with_no_pattern_the_longest_stay(tmp_path):

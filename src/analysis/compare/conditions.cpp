@@ -121,6 +121,7 @@ Fit fit(const Witnesses& witnesses, double whole_kernel_part, double launch_vari
 // likelihood.
 Fit fit(const Witnesses& witnesses, double launch_variance) {
   std::vector<Fit> fits;
+  fits.reserve(kWholeKernelParts.size());
   for (const double part : kWholeKernelParts) fits.push_back(fit(witnesses, part, launch_variance));
   const double best = std::ranges::max(fits, {}, &Fit::log_likelihood).log_likelihood;
   Fit mean;

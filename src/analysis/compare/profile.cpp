@@ -165,6 +165,7 @@ std::vector<double> gpu_paces(const Measured& measured, std::size_t runs) {
     for (std::size_t run = 0; run < runs; ++run) ratios[run].push_back(times[run] / usual);
   }
   std::vector<double> paces;
+  paces.reserve(runs);
   for (const auto& of_run : ratios) paces.push_back(of_run.size() < kFewKernels ? 1 : median(of_run));
   return paces;
 }

@@ -49,6 +49,7 @@ std::vector<Regression> group_parts(std::vector<Failure> failures) {
     group.failures.push_back(std::move(failure));
   }
   std::vector<Regression> regressions;
+  regressions.reserve(groups.size());
   for (auto& [place, group] : groups) regressions.push_back(std::move(group));
   sort_by_size(regressions);
   return regressions;

@@ -46,11 +46,17 @@ class TreeFolder {
     };
     std::map<std::pair<std::string, std::string>, Group> groups;
     for (const std::string_view parent : parents) {
+      std::map<std::string, std::size_t> repeats;
+      for (const Entry entry : children_[parent]) ++repeats[pattern_of(label_of(entry->first, parent))];
       for (const Entry entry : children_[parent]) {
         const auto& [name, layer] = *entry;
         const std::string label(label_of(name, parent));
         const bool is_odd = layer.is_odd && parents.size() == 1;
-        const std::string pattern = is_odd || depth == 0 ? label : pattern_of(label);
+        std::string pattern = pattern_of(label);
+        // GPT-2's ln_1 and ln_2 are two attributes, whereas torch.profiler numbers every instance.
+        const bool is_attribute =
+            pattern.ends_with("_*") && pattern != layer.class_name + "_*" && repeats[pattern] < kFewBlocks;
+        if (is_odd || depth == 0 || is_attribute) pattern = label;
         auto& [row, members] = groups[{pattern, layer.class_name}];
         row = {members.empty() || row.label == label ? label : pattern,
                layer.class_name,

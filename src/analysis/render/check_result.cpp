@@ -42,6 +42,7 @@ std::string listed(const std::vector<std::string>& lines, std::string_view bulle
 
 std::vector<std::string> messages(const Regression& regression) {
   std::vector<std::string> all;
+  all.reserve(regression.failures.size());
   for (const Failure& failure : regression.failures) all.push_back(failure.change.message);
   return all;
 }

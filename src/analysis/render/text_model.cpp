@@ -9,6 +9,7 @@ namespace kerntap::analysis {
 namespace {
 
 constexpr std::size_t kTreeRowsPerRow = 2;
+constexpr double kMuchUncovered = 10;  // percent of the time, in which there may be products too
 
 std::string in_thousands(std::optional<double> amount, std::string_view unit = "") {
   if (amount.value_or(0) == 0) return "-";
@@ -44,8 +45,9 @@ TextTable::Cells arithmetic_cells(const Roofline& roofline, const Arithmetic& wo
 std::string utilisation_line(const Roofline& roofline) {
   const std::string done = in_thousands(roofline.all.flops, "FLOP");
   if (const auto percent = roofline.utilisation_percent())
-    return fmt::format("{} in all. FLOP utilisation: {:.1f}% of the peak{}.", done, *percent,
-                       roofline.device.empty() ? "" : " of " + roofline.device);
+    return fmt::format("{} in all. FLOP utilisation: {}{:.1f}% of the peak{}.", done,
+                       roofline.percent_of_time(roofline.uncovered_ns()) > kMuchUncovered ? "at least " : "",
+                       *percent, roofline.device.empty() ? "" : " of " + roofline.device);
   if (!roofline.has_gpu_work) return fmt::format("{} in all.", done);
   return fmt::format("{} in all. No peak is known for this GPU and type: see --peak-tflops.", done);
 }

@@ -185,7 +185,7 @@ std::string without_ids(std::string_view name) {
   std::string pattern;
   while (!name.empty()) {
     const auto* end = std::ranges::find_if(name, [](unsigned char byte) { return std::isalnum(byte) == 0; });
-    const std::string_view word(name.data(), std::max<std::size_t>(end - name.data(), 1));
+    const std::string_view word = name.substr(0, std::max<std::size_t>(end - name.begin(), 1));
     name.remove_prefix(word.size());
     if (is_id(word, pattern.ends_with("#-"))) {
       pattern += '#';
