@@ -100,6 +100,15 @@ def test_inputs_that_fit_no_formula_give_null_and_a_share_of_the_time(tmp_path):
     assert pick(result["roofline"], "of", "us", "no_formula_us", "no_formula_pct") == ("host", 20, 80, 80)
 
 
+def test_a_call_on_the_meta_device_has_no_rate(tmp_path):
+    made = Made()
+    operator(made, "aten::add", 0, 6, [[50257, 768], [], []])
+    assert pick(report(made.save(tmp_path / "t.json"))["ops"][0], "flops", "flops_per_second") == (
+        50257 * 768,
+        None,
+    )
+
+
 def test_bounds_and_utilisation(tmp_path):
     square = one_product(tmp_path / "square.json", [[8192, 8192]] * 2, 2000)
     result = report(square)

@@ -91,6 +91,18 @@ def test_each_allocator_is_a_pool_and_pytorchs_cache_is_none(tmp_path):
     assert result["traces"][0]["peak_memory_bytes"] == {"GPU 0": 100, "GPU 0 (cudaMalloc)": 30}
 
 
+def test_a_mapped_file_is_in_no_total(tmp_path):
+    heap, on_cpu = Heap(), {"Device Type": 0, "Total Reserved": 0}
+    heap.event(100, 1, 1, **on_cpu)
+    heap.event(9000, 2, 2, **on_cpu | {"Total Allocated": 0, "Total Reserved": 9000})
+    heap.event(50, 3, 3, **on_cpu | {"Total Allocated": 150})
+    heap.event(-9000, 2, 2, **on_cpu | {"Total Allocated": 0})
+    heap.end_step()
+    (pool,) = report(heap.made.save(tmp_path / "t.json"))["memory"]
+    assert [one["bytes"] for one in pool["holders"]] == [100, 50]
+    assert [point[1:] for point in pool["curve"]] == [[100, 0], [150, 0]]
+
+
 def test_skipped_steps_leave_their_blocks_but_not_their_peak(tmp_path):
     heap = Heap()
     heap.allocate(300, 1)

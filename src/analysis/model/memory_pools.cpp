@@ -78,16 +78,21 @@ void MemoryVisitor::Replay::add(std::uint32_t account, std::int64_t bytes, std::
 }
 
 void MemoryVisitor::Replay::apply(const MemoryChange& change) {
+  // PyTorch reports a mapped file, such as a checkpoint or a worker's batch, with a total of 0. It is in no
+  // total, so it is no holder either.
+  const bool is_mapping = change.device == MemoryChange::kHost && change.allocated == 0 &&
+                          (change.bytes > 0 || now.allocated + change.bytes != 0) && !change.began_earlier;
   // Each cycle lists the live blocks anew.
   if (change.began_earlier && !in_opening_list) {
     for (const auto& [address, block] : blocks) add(block.account, -block.bytes, -1);
     blocks.clear();
   }
   in_opening_list = change.began_earlier;
-  now = {change.time, change.allocated, change.reserved};
+  now = is_mapping ? Pool::Point{change.time, now.allocated, now.reserved}
+                   : Pool::Point{change.time, change.allocated, change.reserved};
   if (change.address == 0) return;
   if (const auto old = blocks.extract(change.address)) add(old.mapped().account, -old.mapped().bytes, -1);
-  if (change.bytes <= 0) return;
+  if (change.bytes <= 0 || is_mapping) return;
   const Origin origin{change.site, change.module, change.operator_name};
   const auto [place, added] = account_ids.try_emplace(origin, accounts.size());
   if (added) accounts.push_back({origin});

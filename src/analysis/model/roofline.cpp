@@ -14,6 +14,7 @@ constexpr double kNsPerSecond = 1e9;
 // What tuned kernels reach as a rule: this share of their bound, and no less than this time.
 constexpr double kReachable = 0.6;
 constexpr double kShortestKernelNs = 5000;
+constexpr double kFastestHostBytesPerNs = 2000;
 constexpr double kFarFromBound = 0.2;
 constexpr std::int64_t kShareOfTime = 50;
 constexpr std::string_view kOutsideOperators = "(outside any operator)";
@@ -126,7 +127,8 @@ void RooflineVisitor::add_timed_call(CostId id, SiteId site, Step* step) {
 
 void RooflineVisitor::leave(const HostVisit& visit) {
   const HostSpan& span = visit.span;
-  const bool on_host = !timeline_.has_gpu_work();
+  // Start-up gives no rates: models are often built on the meta device, where nothing is computed.
+  const bool on_host = !timeline_.has_gpu_work() && !timeline_.is_start_up(visit.step, span.start);
   if (on_host && visit.cost == 0 && span.category == trace::Category::Operator &&
       !timeline_.meaning(span.name).step)
     uncovered_[span.name] += visit.self_ns;
@@ -136,7 +138,10 @@ void RooflineVisitor::leave(const HostVisit& visit) {
   ++costs_[visit.cost].calls;
   Tally& at_site = by_site_[{visit.cost, visit.site}];
   ++at_site.calls;
-  if (!on_host || !span.timed || span.unfinished) return;
+  // No processor is that fast: the tensors are on the meta device, or on a GPU that was not recorded.
+  const bool did_no_work = timeline_.costs()[visit.cost - 1].cost.bytes >
+                           kFastestHostBytesPerNs * static_cast<double>(span.duration);
+  if (!on_host || !span.timed || span.unfinished || did_no_work) return;
   add_timed_call(visit.cost, visit.site, step);
   costs_[visit.cost].ns += span.duration;
   at_site.ns += span.duration;
