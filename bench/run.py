@@ -17,6 +17,7 @@ GROUPS = (
     "report",
     "blocks",
     "predictions",
+    "page",
     "nsight",
     "gpu",
 )

@@ -6,6 +6,8 @@
 
 #include "analysis/compare/baseline.hpp"
 #include "analysis/compare/gate.hpp"
+#include "analysis/render/html_comparison.hpp"
+#include "page_option.hpp"
 #include "reading.hpp"
 #include "support/error.hpp"
 #include "support/files.hpp"
@@ -131,9 +133,11 @@ void save_markdown(const fs::path& path, const std::string& text) {
     throw system_failure("cannot write " + path.string());
 }
 
-void save_reports(const CommandLine& line, const analysis::Verdict& verdict) {
+void save_reports(const CommandLine& line, const analysis::Verdict& verdict,
+                  const analysis::ComparedSide& before, const analysis::ComparedSide& after) {
   if (const auto path = line.text("junit")) save_file(*path, verdict.junit());
   if (const auto path = line.text("markdown")) save_markdown(*path, verdict.markdown());
+  if (const auto path = page_path(line)) save_file(*path, html_verdict(before, after, verdict));
   if (line.has("json")) print_result(verdict.json());
 }
 
@@ -163,6 +167,7 @@ int check_command(const Arguments& arguments) {
        {"ignore", "REGEX", "Leave out the names that match; may be repeated"},
        {"junit", "FILE", "Also write the verdict as JUnit XML"},
        {"markdown", "FILE", "Also write the verdict as Markdown, after others' text"},
+       {"html", "FILE", "Also write the verdict as a page, with before and after"},
        {"json", nullptr, "Print the verdict as JSON"}},
       {arguments.begin(), dashes});
   if (line.asked_for_help()) return 0;
@@ -179,23 +184,27 @@ int check_command(const Arguments& arguments) {
                                   return (only.empty() || only.match(name)) && !ignored.match(name);
                                 }};
   if (line.has("overall-threshold")) options.overall_threshold = line.percentage("overall-threshold", 0);
+  if (page_path(line) && line.has("update")) line.reject("--html shows a verdict, and --update gives none");
   if (line.has("update")) return update(line, program, *path);
 
   analysis::Verdict verdict;
+  analysis::ComparedSide before{*path};
+  analysis::ComparedSide after{fmt::to_string(fmt::join(program.empty() ? line.operands() : program, " "))};
   try {
     if (std::error_code unknown; !fs::exists(*path, unknown))
       throw Error(*path + " does not exist: write it with --update");
-    Profile baseline = analysis::read_baseline(*path);
+    const Profile& baseline = before.profile = analysis::read_baseline(*path);
     analysis::Interpretation asked = interpretation_from(line);
     if (!line.has(kStepFlag.name)) asked.step_name = baseline.step_name;
     if (!line.has(kSkipStepsFlag.name)) asked.skipped_steps = baseline.skipped_steps;
-    verdict = judge(std::move(baseline), measure(line, program, asked), options);
+    after.profile = measure(line, program, asked);
+    verdict = judge(baseline, after.profile, options);
   } catch (const Error& error) {
     verdict.error = error.what();
-    save_reports(line, verdict);
+    save_reports(line, verdict, before, after);
     throw;
   }
-  save_reports(line, verdict);
+  save_reports(line, verdict, before, after);
   if (!line.has("json")) print_result(verdict.text());
   return verdict.regressions.empty() ? 0 : 1;
 }

@@ -1,7 +1,10 @@
 #include <fmt/format.h>
 
 #include "analysis/compare/memory_changes.hpp"
+#include "analysis/render/html_comparison.hpp"
+#include "page_option.hpp"
 #include "reading.hpp"
+#include "support/files.hpp"
 
 namespace kerntap::launcher {
 namespace {
@@ -9,14 +12,15 @@ namespace {
 constexpr std::string_view kUsage = R"(Examples:
   kerntap diff before/ after/                 what changed, and on which line
   kerntap diff before/ after/ --step batch    per range named "batch"
+  kerntap diff before/ after/ --html d.html   also as a page, with a differential flame graph
   kerntap diff rank-0.json rank-3.json --json
 
 Usage: kerntap diff BASE NEW [OPTIONS]
 Shows what was added, removed, slower or faster: per step if both have steps, else per cycle.
 )";
 
-analysis::Profile read_profile(const std::string& path, const analysis::Request& request,
-                               std::vector<std::string>& warnings) {
+analysis::ComparedSide read_side(const std::string& path, const analysis::Request& request,
+                                 std::vector<std::string>& warnings) {
   Reading reading = read_runs({path}, request);
   std::ranges::move(reading.warnings, std::back_inserter(warnings));
   if (reading.runs.size() > 1)
@@ -26,7 +30,7 @@ analysis::Profile read_profile(const std::string& path, const analysis::Request&
   if (std::ranges::any_of(reading.runs, &analysis::Summary::has_folded_names) &&
       std::ranges::count(warnings, analysis::kFoldedNamesWarning) == 0)
     warnings.emplace_back(analysis::kFoldedNamesWarning);
-  return make_profile(reading.runs);
+  return analysis::ComparedSide::of(path, reading.runs);
 }
 
 }  // namespace
@@ -34,6 +38,7 @@ analysis::Profile read_profile(const std::string& path, const analysis::Request&
 int diff_command(const Arguments& arguments) {
   const CommandLine line("diff", kUsage,
                          {{"json", nullptr, "Print every change as JSON"},
+                          {"html", "FILE", "Also write before and after as a page that works offline"},
                           kStepFlag,
                           kSkipStepsFlag,
                           kCommunicationFlag,
@@ -49,19 +54,24 @@ int diff_command(const Arguments& arguments) {
   if (line.operands().size() != 2) line.reject("name two traces or folders: the base, then the new one");
   const analysis::Thresholds thresholds = thresholds_from(line);
   const std::size_t rows = line.count(kTopFlag.name, kTopRows);
+  const auto page = page_path(line);
 
-  analysis::Request request{.samples = true, .interpretation = interpretation_from(line)};
+  analysis::Request request{.flame = page.has_value(),
+                            .samples = true,
+                            .path = page.has_value(),
+                            .interpretation = interpretation_from(line)};
   std::vector<std::string> warnings;
   const auto read_both = [&] {
-    return std::array{read_profile(line.operands()[0], request, warnings),
-                      read_profile(line.operands()[1], request, warnings)};
+    return std::array{read_side(line.operands()[0], request, warnings),
+                      read_side(line.operands()[1], request, warnings)};
   };
-  auto profiles = read_both();
-  auto& [before, after] = profiles;
+  auto sides = read_both();
+  analysis::Profile& before = sides[0].profile;
+  analysis::Profile& after = sides[1].profile;
   if (before.has_steps() != after.has_steps()) {
     warnings = {"only one side has steps, so whole cycles are compared"};
     request.interpretation.step_name = "";
-    profiles = read_both();
+    sides = read_both();
   }
   keep_comparable_modules(before, after);
   if (before.memory.empty() != after.memory.empty())
@@ -82,6 +92,7 @@ int diff_command(const Arguments& arguments) {
   print_warnings(warnings);
   std::vector<analysis::Change> changes = find_changes(before, after, thresholds.count, times);
   std::ranges::move(find_memory_changes(before, after, thresholds.memory), std::back_inserter(changes));
+  if (page) save_file(*page, html_diff(sides[0], sides[1], changes, warnings));
   print_result(line.has("json") ? changes_json(changes, warnings) : changes_text(changes, rows));
   return 0;
 }

@@ -5,6 +5,7 @@
 
 #include <charconv>
 
+#include "page_option.hpp"
 #include "reading.hpp"
 #include "support/error.hpp"
 #include "support/files.hpp"
@@ -17,7 +18,7 @@ using analysis::Summary;
 
 constexpr std::string_view kUsage = R"(Examples:
   kerntap report out/                       where the time went, and what to fix
-  kerntap report out/ --html report.html    the same with a flame graph, as one page
+  kerntap report out/ --html report.html    the same with the timeline, as one page
   kerntap report out/ --what-if 'gemm=0.5'  the step's time if those kernels took half as long
   kerntap report model.pt.trace.json.gz     a trace of torch.profiler's
 
@@ -90,6 +91,7 @@ int report_command(const Arguments& arguments) {
                          {{"json", nullptr, "Print every figure as JSON"},
                           {"folded", nullptr, "Print folded stacks, in nanoseconds, for flame graph tools"},
                           {"html", "FILE", "Write a page that works offline"},
+                          {"no-source", nullptr, "Leave your source code out of the page"},
                           {"by-shape", nullptr, "Also list operators by the shapes of their inputs"},
                           {"what-if", "REGEX=FACTOR",
                            "Predict the time if what matches took FACTOR times as long; may be repeated"},
@@ -109,14 +111,13 @@ int report_command(const Arguments& arguments) {
   if (line.has("json") && line.has("folded"))
     line.reject("--json and --folded both print to standard output: choose one");
   const std::size_t rows = line.count(kTopFlag.name, kTopRows);
-  const auto page = line.text("html");
-  if (page && (page->ends_with(".json") || page->ends_with(".gz"))) {
-    line.reject(fmt::format("--html needs the name of the page to write, and {} looks like a trace", *page));
-  }
+  const auto page = page_path(line);
+  if (!page && line.has("no-source")) line.reject("--no-source is for the page: add --html FILE");
 
   analysis::Request request{.shapes = line.has("by-shape"),
                             .flame = page || line.has("folded"),
-                            .path = !line.has("folded"),
+                            .path = page || !line.has("folded"),
+                            .excerpts = page.has_value(),
                             .what_if = what_ifs(line),
                             .interpretation = interpretation_from(line),
                             .peaks = peaks_from(line)};
@@ -134,13 +135,19 @@ int report_command(const Arguments& arguments) {
   }
   print_warnings(warnings);
 
-  if (page) save_file(*page, html_report(summary, warnings));
+  std::vector<analysis::SourceFile> sources;
+  if (page && !line.has("no-source")) sources = read_sources(summary);
+  if (page) save_file(*page, html_report(summary, warnings, sources));
   if (line.has("json")) {
     print_result(json_report(summary, warnings));
   } else if (line.has("folded")) {
     print_result(summary.flame.folded());
   } else if (page) {
     print_result(fmt::format("Wrote {}\n", printable(*page)));
+    if (!sources.empty()) {
+      print_result(fmt::format("It holds lines of {}; --no-source leaves them out\n",
+                               counted(sources.size(), "source file")));
+    }
   } else {
     print_result(text_report(summary, rows, analysis::Terminal::of(STDOUT_FILENO)));
   }

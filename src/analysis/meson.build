@@ -1,6 +1,14 @@
-page = fs.read('render/page/frame.html')
-page = page.replace('REPORT_STYLE', fs.read('render/page/style.css')).replace('REPORT_SCRIPT', fs.read('render/page/script.js'))
-configure_file(input: 'render/page/page_text.hpp.in', output: 'page_text.hpp', configuration: {'PAGE': page})
+page_scripts = ''
+foreach name : ['elements', 'formats', 'answer_panel', 'span_rows', 'span_painter', 'span_details', 'finding_places',
+                'timeline_input', 'timeline_panel', 'source_panel', 'axes', 'charts', 'flame_graph', 'data_tables',
+                'comparison_page', 'start_page']
+  page_scripts += 'R"page(' + fs.read('render/page' / name + '.js') + ')page",\n'
+endforeach
+configure_file(
+  input: 'render/page/page_text.hpp.in',
+  output: 'page_text.hpp',
+  configuration: {'FRAME': fs.read('render/page/frame.html'), 'STYLE': fs.read('render/page/style.css'), 'SCRIPTS': page_scripts},
+)
 
 analysis = declare_dependency(
   dependencies: trace,
@@ -27,15 +35,21 @@ analysis = declare_dependency(
     'path/savings.cpp',
     'path/slices.cpp',
     'render/check_result.cpp',
+    'render/html_comparison.cpp',
+    'render/html_flame_tree.cpp',
+    'render/html_frame.cpp',
     'render/html_report.cpp',
+    'render/html_spans.cpp',
     'render/json_model.cpp',
     'render/json_report.cpp',
+    'render/source_files.cpp',
     'render/terminal.cpp',
     'render/text_answer.cpp',
     'render/text_model.cpp',
     'render/text_report.cpp',
     'render/text_table.cpp',
     'summary/collectives.cpp',
+    'summary/excerpt.cpp',
     'summary/explanation.cpp',
     'summary/findings.cpp',
     'summary/flame.cpp',
@@ -45,6 +59,7 @@ analysis = declare_dependency(
     'summary/overview.cpp',
     'summary/path_findings.cpp',
     'summary/path_marks.cpp',
+    'summary/sieve.cpp',
     'summary/standstills.cpp',
     'summary/steps.cpp',
     'summary/summary.cpp',

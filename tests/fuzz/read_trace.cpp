@@ -25,7 +25,8 @@ void read(formats::Format format, const fs::path& path, trace::Sink& sink) {
 }
 
 analysis::Summary summarize(formats::Format format, const fs::path& path) {
-  return analysis::summarize(path, 0, {.shapes = true, .flame = true, .samples = true},
+  return analysis::summarize(path, 0,
+                             {.shapes = true, .flame = true, .samples = true, .path = true, .excerpts = true},
                              [&](trace::Sink& sink) { read(format, path, sink); });
 }
 

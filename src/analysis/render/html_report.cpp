@@ -1,45 +1,141 @@
+// The page of `kerntap report`.
+#include "analysis/render/html_parts.hpp"
 #include "analysis/render/renderings.hpp"
-#include "page_text.hpp"
 #include "support/json_text.hpp"
 
 namespace kerntap::analysis {
 namespace {
 
-// Each path as [nanoseconds, frames shared with the path before, its other frames...].
-std::string flame_json(const Flame& flame) {
-  const std::vector<std::string> none;
-  const std::vector<std::string>* previous = &none;
+constexpr std::size_t kMostRows = 1024;
+constexpr std::size_t kMostStepBars = 1000;
+constexpr std::size_t kMostRanks = 4096;
+
+JsonObject source_json(const SourceFile& file) {
   return JsonObject()
-      .add("of", flame.gpu.empty() ? "host" : "GPU")
-      .list("paths", flame.shown(),
-            [&](const auto& entry) {
-              const auto& [path, ns] = entry;
-              auto own = std::ranges::mismatch(path, *std::exchange(previous, &path)).in1;
-              std::string text = fmt::format("[{},{}", ns, own - path.begin());
-              for (; own != path.end(); ++own) text += ',' + json_string(*own);
-              return text + ']';
-            })
-      .text();
+      .add("path", file.path)
+      .add("newer", file.is_newer)
+      .list("lines", file.lines, [](const auto& entry) {
+        const auto& [number, line] = entry;
+        return fmt::format("[{},{},{},{},{}]", number, json_string(line.text), line.gpu_ns, line.host_ns,
+                           line.path_ns);
+      });
+}
+
+// One step over all ranks, or several in a row.
+struct StepBar {
+  std::optional<int> cycle{};
+  StepUsage slowest{};
+  std::int64_t least_ns = std::numeric_limits<std::int64_t>::max();
+  std::size_t count = 0;
+
+  void merge(const StepBar& other) {
+    if (count == 0 || other.slowest.duration_ns > slowest.duration_ns) {
+      slowest = other.slowest;
+      cycle = other.cycle;
+    }
+    least_ns = std::min(least_ns, other.least_ns);
+    count += other.count;
+  }
+};
+
+std::string steps_json(const Summary& summary) {
+  std::map<std::pair<std::optional<int>, std::int64_t>, StepBar> steps;
+  for (const TraceSummary& trace : summary.traces) {
+    for (const StepUsage& step : trace.steps.each)
+      steps[{trace.info.cycle, step.number}].merge({trace.info.cycle, step, step.duration_ns, 1});
+  }
+  const std::size_t steps_in_bar = (steps.size() + kMostStepBars - 1) / kMostStepBars;
+  std::vector<StepBar> bars;
+  for (std::size_t index = 0; const auto& [key, step] : steps)
+    (index++ % steps_in_bar == 0 ? bars.emplace_back() : bars.back()).merge(step);
+  return json_list(bars, [](const StepBar& bar) {
+    return JsonObject()
+        .add("step", bar.slowest.number)
+        .add("cycle", bar.cycle)
+        .add("rank", bar.slowest.rank)
+        .add("first", bar.slowest.is_first)
+        .add("count", bar.count)
+        .time("least_us", bar.least_ns)
+        .time("duration_us", bar.slowest.duration_ns)
+        .time("gpu_us", bar.slowest.gpu_ns)
+        .add("kernels", bar.slowest.kernels)
+        .add("syncs", bar.slowest.syncs)
+        .text();
+  });
+}
+
+// Each rank's GPU, or each GPU of a program with no ranks, over all cycles.
+std::string devices_json(const Summary& summary) {
+  std::map<std::pair<std::optional<int>, std::int64_t>, std::array<std::int64_t, 4>> devices;
+  for (const TraceSummary& trace : summary.traces) {
+    for (const DeviceUsage& device : trace.devices) {
+      const Usage& usage = device.usage;
+      if (devices.size() == kMostRanks && !devices.contains({device.rank, device.device})) continue;
+      auto& [compute, communication, copy, idle] = devices[{device.rank, device.device}];
+      compute += usage.compute_ns;
+      communication += usage.exposed_communication_ns;
+      copy += usage.exposed_copy_ns();
+      idle += usage.idle_ns();
+    }
+  }
+  return json_list(devices, [](const auto& entry) {
+    const auto& [rank, device] = entry.first;
+    return JsonObject()
+        .add("rank", rank)
+        .add("device", device)
+        .raw("ns", fmt::format("[{}]", fmt::join(entry.second, ",")))
+        .text();
+  });
+}
+
+JsonObject run_json(const Summary& summary) {
+  std::set<std::string> hosts;
+  std::set<int> cycles;
+  const TraceSummary* leader = nullptr;
+  for (const TraceSummary& trace : summary.traces) {
+    if (!trace.info.host.empty()) hosts.insert(trace.info.host);
+    if (trace.info.cycle) cycles.insert(*trace.info.cycle);
+    if (leader == nullptr || (is_worker(leader->info) && !is_worker(trace.info))) leader = &trace;
+  }
+  JsonObject run;
+  if (leader != nullptr) run.list("command", leader->info.command, json_string).add("path", leader->path);
+  return run.add("traces", summary.traces.size())
+      .add("ranks", summary.ranks().size())
+      .add("cycles", cycles.size())
+      .add("hosts", hosts.size())
+      .add("host", hosts.empty() ? "" : *hosts.begin());
 }
 
 }  // namespace
 
-std::string html_report(const Summary& summary, const std::vector<std::string>& warnings) {
-  constexpr std::string_view kSlot = "REPORT_DATA";
-  const std::size_t slot = kPageText.find(kSlot);
-  std::string page(kPageText.substr(0, slot));
-  // With no '<' in it, no name can end the script element. The page shows names only as text nodes.
-  for (const char byte : JsonObject()
-                             .raw("report", json_report(summary, warnings))
-                             .raw("flame", flame_json(summary.flame))
-                             .text()) {
-    if (byte == '<') {
-      page += "\\u003c";
-    } else {
-      page += byte;
-    }
-  }
-  return page += kPageText.substr(slot + kSlot.size());
+std::string causes_json(const Path& path) {
+  JsonObject words;
+  for (std::size_t index = 0; index < kCauseCount; ++index)
+    words.add(cause_key(static_cast<Cause>(index)), cause_in_words(static_cast<Cause>(index)));
+  return JsonObject()
+      .add("words", words)
+      .add("steps", path.steps)
+      .time("total_us", path.total_ns)
+      .list("causes", path.by_cause(),
+            [](const auto& entry) {
+              return JsonObject().add("cause", cause_key(entry.first)).time("us", entry.second);
+            })
+      .text();
+}
+
+std::string html_report(const Summary& summary, const std::vector<std::string>& warnings,
+                        const std::vector<SourceFile>& sources) {
+  return page_with(
+      JsonObject()
+          .raw("report", json_report(summary, warnings, kMostRows))
+          .add("run", run_json(summary))
+          .raw("path", causes_json(summary.path()))
+          .raw("steps", steps_json(summary))
+          .raw("devices", devices_json(summary))
+          .raw("timeline", timeline_json(summary.excerpts))
+          .list("sources", sources, source_json)
+          .raw("flame", flame_json(summary.flame.gpu.empty() ? "host" : "GPU", {{summary.flame.shown()}}))
+          .text());
 }
 
 }  // namespace kerntap::analysis

@@ -39,6 +39,8 @@ Summary summarize_process(Timeline& timeline, const Request& request, std::int64
   if (request.flame) visitors.push_back(&flame);
   if (request.samples) visitors.push_back(&samples);
   if (request.path) visitors.push_back(&slicer);
+  std::optional<ExcerptVisitor> excerpt;
+  if (request.excerpts) visitors.push_back(&excerpt.emplace(timeline, labels));
   if (may_have_hung(timeline.info())) visitors.push_back(&standstill);
   timeline.walk(visitors, request.path ? &slicer : nullptr);
 
@@ -71,7 +73,9 @@ Summary summarize_process(Timeline& timeline, const Request& request, std::int64
                                  : request.on_courses       ? kStretchesToShow
                                  : collectives.empty()      ? 0
                                                             : kStretchesOfRank;
-  const ProcessPath path = follow_path(timeline, graph, labels, stretches);
+  const ProcessPath path = follow_path(timeline, graph, labels, stretches, [&](const Piece& piece) {
+    if (excerpt) excerpt->add_piece(piece);
+  });
   for (LabelId id = 0; id < path.by_label.size() && !is_worker(timeline.info()); ++id)
     summary.layers.add_path_time(timeline.modules(), labels[id].module, path.by_label[id].ns);
   if (request.on_courses)
@@ -82,6 +86,7 @@ Summary summarize_process(Timeline& timeline, const Request& request, std::int64
   summary.explanation =
       explain({timeline, labels, graph, path, !collectives.empty()}, request.what_if, summary.findings);
   summary.collectives = collectives.finish(&path);
+  if (excerpt) summary.excerpts = excerpt->finish(trace.path);
   return summary;
 }
 
@@ -132,6 +137,7 @@ void Summary::merge(Summary&& other) {
   layers.merge(other.layers);
   roofline.merge(other.roofline);
   pools.merge(std::move(other.pools));
+  excerpts.merge(std::move(other.excerpts));
   unreadable_files.merge(other.unreadable_files);
 }
 

@@ -13,6 +13,7 @@
 #include "analysis/model/memory_pools.hpp"
 #include "analysis/model/roofline.hpp"
 #include "analysis/summary/collectives.hpp"
+#include "analysis/summary/excerpt.hpp"
 #include "analysis/summary/explanation.hpp"
 #include "analysis/summary/findings.hpp"
 #include "analysis/summary/flame.hpp"
@@ -34,7 +35,8 @@ struct Request {
   bool shapes = false;
   bool flame = false;
   bool samples = false;
-  bool path = false;  // and with it the findings' savings
+  bool path = false;      // and with it the findings' savings
+  bool excerpts = false;  // needs the path
   std::vector<WhatIf> what_if{};
   // Gets each process's path over time, with its pid.
   std::function<void(std::int64_t, const std::vector<std::shared_ptr<const Course>>&)> on_courses{};
@@ -75,6 +77,7 @@ struct Summary {
   Layers layers;
   Roofline roofline;
   Pools pools;
+  Excerpts excerpts;
   std::set<std::string> unreadable_files;  // what is wrong with each
 
   void merge(Summary&& other);

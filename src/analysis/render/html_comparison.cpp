@@ -1,0 +1,168 @@
+#include "analysis/render/html_comparison.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "analysis/render/html_parts.hpp"
+#include "support/json_text.hpp"
+
+namespace kerntap::analysis {
+namespace {
+
+constexpr std::size_t kMostRows = 2000;
+constexpr std::size_t kMostMessages = 200;
+
+template <class Item>
+std::span<const Item> first_of(const std::vector<Item>& items, std::size_t most) {
+  return std::span(items).first(std::min(items.size(), most));
+}
+
+struct Row {
+  const MetricKey* key = nullptr;
+  std::array<const Metric*, 2> sides{};
+
+  [[nodiscard]] double ns(std::size_t side) const { return sides[side] == nullptr ? 0 : sides[side]->ns; }
+  [[nodiscard]] double count(std::size_t side) const {
+    return sides[side] == nullptr ? 0 : sides[side]->counts.mean;
+  }
+  [[nodiscard]] std::string name() const {
+    return key->measure == Measure::Kernel ? short_name(key->name) : key->name;
+  }
+};
+
+// What a step does, or a cycle if there are no steps. The longest first.
+std::vector<Row> rows_of(const Profile& before, const Profile& after) {
+  const Unit unit = after.has_steps() ? Unit::Step : Unit::Cycle;
+  std::map<MetricKey, Row> joined;
+  for (std::size_t side = 0; const Profile* profile : {&before, &after}) {
+    for (const auto& [key, metric] : profile->metrics) {
+      if (key.unit != unit) continue;
+      joined[key].key = &key;
+      joined[key].sides[side] = &metric;
+    }
+    ++side;
+  }
+  std::vector<Row> rows;
+  for (const auto* entry : ranked(joined, [](const Row& row) { return std::max(row.ns(0), row.ns(1)); }))
+    rows.push_back(entry->second);
+  return rows;
+}
+
+JsonObject row_json(const Row& row) {
+  return JsonObject()
+      .add("kind", measure_name(row.key->measure))
+      .add("name", row.name())
+      .add("count_before", row.count(0))
+      .add("count_after", row.count(1))
+      .add("before_us", std::round(row.ns(0)) / 1000)
+      .add("after_us", std::round(row.ns(1)) / 1000);
+}
+
+// A baseline knows how often each function launched a kernel, but not for how long. So a kernel goes under a
+// function only if no other launches it.
+std::string caller_of(const Row& row) {
+  std::set<std::string> callers;
+  for (const Metric* metric : row.sides) {
+    if (metric == nullptr) continue;
+    for (const auto& [place, share] : metric->places) {
+      const std::string file = place.source.substr(0, place.source.rfind(':'));
+      callers.insert(file.empty() ? place.function : fmt::format("{} ({})", place.function, file));
+    }
+  }
+  return callers.size() == 1 ? *callers.begin() : callers.empty() ? "(no line)" : "(several callers)";
+}
+
+std::string flame_of_rows(const std::vector<Row>& rows, bool on_gpu) {
+  std::array<Flame::Paths, 2> paths;
+  for (const Row& row : rows) {
+    const Measure measure = row.key->measure;
+    if (on_gpu ? measure != Measure::Kernel && measure != Measure::Copy : measure != Measure::Operator)
+      continue;
+    for (const std::size_t side : {0, 1}) {
+      // A metric's time is that of the steps in which it occurs.
+      if (row.sides[side] != nullptr && row.sides[side]->counts.high_median > 0)
+        paths[side][{caller_of(row), row.name()}] += std::llround(row.ns(side));
+    }
+  }
+  return flame_json(on_gpu ? "GPU" : "host", {{paths[0]}, {paths[1]}});
+}
+
+JsonObject side_json(const ComparedSide& side) {
+  const Profile& profile = side.profile;
+  const auto step = profile.metrics.find({Unit::Step, Measure::Range, std::string(kWholeStep)});
+  return JsonObject()
+      .add("title", side.title)
+      .add("runs", profile.runs)
+      .list("gpus", profile.gpus, json_string)
+      .add("step_us", step == profile.metrics.end() ? std::nullopt : std::optional(step->second.ns / 1000))
+      .add("units", side.units)
+      .raw("path", causes_json(side.path));
+}
+
+JsonObject comparison_json(const ComparedSide& before, const ComparedSide& after) {
+  const std::vector<Row> rows = rows_of(before.profile, after.profile);
+  const bool on_gpu = !before.profile.gpus.empty() || !after.profile.gpus.empty();
+  const auto paths_of = [&](const ComparedSide& side) {
+    return FlameSide{on_gpu ? side.flame.gpu : side.flame.host, 1 / side.units};
+  };
+  const bool has_flames = !before.flame.shown().empty() || !after.flame.shown().empty();
+  return JsonObject()
+      .add("before", side_json(before))
+      .add("after", side_json(after))
+      .add("per", after.profile.has_steps() ? "step" : "cycle")
+      .list("rows", first_of(rows, kMostRows), row_json)
+      .add("rows_left_out", rows.size() - first_of(rows, kMostRows).size())
+      .raw("flame", has_flames ? flame_json(on_gpu ? "GPU" : "host", {paths_of(before), paths_of(after)})
+                               : flame_of_rows(rows, on_gpu));
+}
+
+JsonObject change_json(const Change& change) {
+  return JsonObject()
+      .add("direction", direction_name(change.direction))
+      .add("worse", change.is_worse())
+      .add("kind", measure_name(change.key.measure))
+      .add("message", change.message);
+}
+
+JsonObject regression_json(const Regression& regression) {
+  return JsonObject()
+      .add("source", regression.source)
+      .list("changes", first_of(regression.failures, kMostMessages),
+            [](const Failure& failure) { return change_json(failure.change); });
+}
+
+}  // namespace
+
+ComparedSide ComparedSide::of(std::string title, std::span<const Summary> runs) {
+  ComparedSide side{.title = std::move(title), .profile = make_profile(runs), .units = 0};
+  for (const Summary& run : runs) {
+    side.flame.merge(run.flame);
+    side.path.merge(run.path());
+    side.units += static_cast<double>(run.has_steps() ? run.samples.steps : std::ssize(run.samples.cycles));
+  }
+  side.units = std::max(side.units, 1.0);
+  return side;
+}
+
+std::string html_diff(const ComparedSide& before, const ComparedSide& after,
+                      const std::vector<Change>& changes, const std::vector<std::string>& warnings) {
+  const JsonObject comparison = comparison_json(before, after)
+                                    .list("warnings", first_of(warnings, kMostMessages), json_string)
+                                    .list("changes", first_of(changes, kMostRows), change_json)
+                                    .add("change_count", changes.size());
+  return page_with(JsonObject().add("comparison", comparison).text());
+}
+
+std::string html_verdict(const ComparedSide& before, const ComparedSide& after, const Verdict& verdict) {
+  const JsonObject comparison =
+      comparison_json(before, after)
+          .add("headline", verdict.headline())
+          .add("passed", verdict.error.empty() && verdict.regressions.empty())
+          .text_or_null("error", verdict.error)
+          .list("warnings", verdict.doubts, json_string)
+          .list("notes", first_of(verdict.notes, kMostMessages), json_string)
+          .list("regressions", first_of(verdict.regressions, kMostMessages), regression_json);
+  return page_with(JsonObject().add("comparison", comparison).text());
+}
+
+}  // namespace kerntap::analysis
