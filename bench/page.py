@@ -1,5 +1,6 @@
 """The size of the page, the memory that writing it takes, and how soon Chromium shows it."""
 
+import gzip
 import random
 import shutil
 import string
@@ -54,6 +55,17 @@ def write_names(path: Path, count: int, numbered: bool) -> None:
         file.write("{}]}")
 
 
+def write_ranks(folder: Path, ranks: int, events: int) -> None:
+    """Each rank's file is a small gzip member with its rank, before one that all share."""
+    folder.mkdir()
+    write_training(folder / "events", events, 5)
+    shared = gzip.compress((folder / "events").read_bytes()[1:], 1)
+    (folder / "events").unlink()
+    for rank in range(ranks):
+        start = b'{"distributedInfo": {"rank": %d, "world_size": %d}, ' % (rank, ranks)
+        (folder / f"rank-{rank}.json.gz").write_bytes(gzip.compress(start) + shared)
+
+
 def write_page(trace: Path, page: Path) -> Cost:
     return cost_of(KERNTAP, "report", trace, "--html", page)
 
@@ -98,6 +110,9 @@ def rows(scratch: Path, quick: bool) -> Iterator[Row]:
         for numbered in (True, False):
             write_names(trace, names, numbered)
             yield row(f"{names:,} ranges named by {'number' if numbered else 'random words'}", trace, 20)
+        ranks = 16 if quick else 1024
+        write_ranks(scratch / "job", ranks, 3000)
+        yield row(f"{ranks:,} ranks of 3,000 events", scratch / "job", 8)
         if REAL_TRACES.is_dir():
             yield row(
                 "ddp-v100-2022, a real trace of 105,167 events", REAL_TRACES / "ddp-v100-2022.json.gz", 8

@@ -322,6 +322,20 @@ def test_of_many_ranks_the_timeline_keeps_a_few_and_the_straggler(browser, tmp_p
         assert page.text_content("#delays .usage span") == "rank 33"
 
 
+def test_cycles_open_one_at_a_time(browser, tmp_path):
+    for cycle in (1, 2):
+        made = Made(**own(cycle=cycle))
+        made.kernel("gemm", 1e6 * cycle, 998)
+        made.save(tmp_path / "out" / f"cycle-000{cycle}" / "trace.json")
+    succeed("report", tmp_path / "out", "--html", tmp_path / "page.html")
+    with opened(browser, tmp_path / "page.html") as page:
+        assert shown_time(page) == pytest.approx([-20, 1020])
+        page.locator("#timeline canvas").click(position={"x": 40, "y": 74})  # the second name
+        assert shown_time(page) == pytest.approx([999_980, 1_001_020])
+        page.locator("#timeline canvas").click(position=point_of(page, "gemm", "kernel"))
+        assert selection(page)["Where"] == "cycle 2 · GPU 0 stream 7"
+
+
 @needs_real_traces
 @pytest.mark.parametrize("name", ["bert-flops-h100.json.gz", "dlrm-8rank-v100-2023"])
 def test_real_traces_keep_all_their_gpu_work(browser, tmp_path, name):

@@ -292,6 +292,7 @@ void Excerpts::merge(Excerpts&& other) {
 // Each process has an equal share, and may use what the others leave of theirs.
 void Excerpts::fit(std::size_t most_spans) {
   std::vector<Sieve*> sieves;
+  sieves.reserve(shown.size());
   for (Excerpt& excerpt : shown) sieves.push_back(&excerpt.sieve);
   std::ranges::stable_sort(sieves, {}, [](const Sieve* sieve) { return sieve->spans().size(); });
   for (std::size_t left = sieves.size(); Sieve* sieve : sieves) {

@@ -19,7 +19,7 @@ function withRestFolded(rows, noun) {
   ]);
 }
 
-function showComparedHeading({before, after, headline, passed, error}) {
+function showComparedHeading({before, after, headline, passed, error, changes}) {
   const side = ({title, gpus, runs}) =>
     `${title} (${present([gpus, runs > 1 && counted(runs, "run")]).join(", ") || "CPU"})`;
   const title = make(
@@ -30,6 +30,7 @@ function showComparedHeading({before, after, headline, passed, error}) {
   const sides = error ? make("p", {}, error) : [note("Before: ", side(before)), note("After: ", side(after))];
   const figure = (value, words, className = "") =>
     make("div", {className: "figure"}, make("b", {className}, value), faint(words));
+  const isDoubtful = changes && !changes.some(({message}) => message.startsWith("whole step: "));
   const change = after.step_us - before.step_us;
   const figures = before.step_us > 0 &&
     after.step_us > 0 && [
@@ -37,7 +38,7 @@ function showComparedHeading({before, after, headline, passed, error}) {
       figure(time(after.step_us), "usual step after"),
       figure(
         signed(change, (us) => percent(us, before.step_us)),
-        "change",
+        isDoubtful ? "within noise or the threshold" : "change",
       ),
     ];
   main.append(make("header", {}, make("div", {}, title, sides), figures));

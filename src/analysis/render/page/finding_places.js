@@ -41,8 +41,10 @@ function testsFor(finding) {
   };
   return [
     ...(byKind[finding.kind] ?? []),
+    both(of("operator", "kernel"), isThere, isNamed),
     (what) => finding.module && what.kind === "module" && what.module === finding.module,
     (what) => finding.source && what.kind !== "path" && isThere(what),
+    both(of("operator", "kernel"), isNamed),
   ];
 }
 

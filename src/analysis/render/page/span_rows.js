@@ -16,6 +16,7 @@ const MARKS = [
   ["step", "step", "step"],
   ["path", null, "critical path"],
 ];
+const CAUSES = Object.keys(data.path?.words ?? {});
 const DEEPEST_ROW = 80;
 
 // "blocks.2 (Block)" for the call "nn.Module: Block_7" of "Net.blocks.2".
@@ -43,7 +44,7 @@ function unpackDescription(row) {
     unfinished = 0,
   ] = row;
   const [kind, colour, words] = MARKS[mark];
-  const causeKey = kind === "path" ? Object.keys(data.path.words)[cause] : null;
+  const causeKey = kind === "path" ? CAUSES[cause] : null;
   return {
     kind,
     cause: causeKey,
@@ -133,16 +134,15 @@ function firstFrom(row, time) {
 }
 
 function unpackProcess(packed, descriptions) {
-  const causes = Object.keys(data.path.words);
   const process = {...packed, leftOut: 0, laneAt: []};
   const newLane = (kind, name) => ({kind, name, process, spans: [], fallen: [], rows: [], isOpen: true});
   process.steps = newLane("steps", "steps");
   process.pathLane = newLane("path", "critical path");
   packed.lanes.forEach(({name, stream, spans, fallen}, index) => {
     const own = () => (process.laneAt[index] = newLane(stream ? "stream" : "thread", name));
-    const lane = index < causes.length ? process.pathLane : index === causes.length ? process.steps : own();
+    const lane = index < CAUSES.length ? process.pathLane : index === CAUSES.length ? process.steps : own();
     unpackSpans(spans, descriptions, lane);
-    unpackFallen(fallen, process, causes[index] ?? (stream ? "kernel" : "host"), lane);
+    unpackFallen(fallen, process, CAUSES[index] ?? (stream ? "kernel" : "host"), lane);
   });
   // Streams come first, since threads are deep. Then those lanes that the path passes through longest.
   const named = present(process.laneAt);
@@ -171,9 +171,11 @@ function unpackTimeline() {
   const varies = (key) => new Set(processes.map((process) => process[key])).size > 1;
   for (const process of processes) {
     const {rank, cycle, worker, pid} = process;
-    const who = worker ? `worker ${pid}` : rank === null ? `process ${pid}` : "";
-    process.title = joined(rank !== null && `rank ${rank}`, who, varies("cycle") && cycle !== null && `cycle ${cycle}`);
-    process.isOpen = process === processes[0] || processes.length <= 2;
+    const who = worker ? `worker ${pid}` : rank === null && varies("pid") ? `process ${pid}` : "";
+    process.title =
+      joined(rank !== null && `rank ${rank}`, who, varies("cycle") && cycle !== null && `cycle ${cycle}`) ||
+      withoutFolders(process.path);
+    process.isOpen = process === processes[0] || (processes.length === 2 && !varies("cycle"));
   }
   const lanes = processes.flatMap((process) => process.lanes);
   const end = Math.max(

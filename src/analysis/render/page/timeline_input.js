@@ -61,6 +61,7 @@ function listenToPointer(panel) {
     const opens = !folding.isOpen;
     if (band.process && opens && !shiftKey) for (const process of trace.processes) process.isOpen = false;
     folding.isOpen = opens;
+    if (band.process && opens && (folding.end < view.from || folding.start > view.to)) panel.fit(folding, 0.02);
     panel.layOut();
   };
   canvas.onpointercancel = () => (drag = null);
