@@ -107,8 +107,9 @@ class TimelinePanel {
     themeListeners.push(() => this.change());
     new ResizeObserver(() => this.change()).observe(this.scroller);
     this.arrange(false);
-    // Cycles may lie far apart.
-    this.fit(first.steps.spans.length && steps.length ? steps[0] : first, 0.02);
+    // A hang lies after the last step. Cycles may lie far apart, so it is only the first that is fitted.
+    const opensOnStep = first.steps.spans.length && steps.length && data.report.findings[0]?.kind !== "hang";
+    this.fit(opensOnStep ? steps[0] : first, 0.02);
     this.draw();
   }
 
