@@ -16,10 +16,8 @@ from pathlib import Path
 
 # The conda environment that scripts/wheel builds in, if any.
 PREFIX = os.environ.get("WHEEL_LIBRARY_PREFIX")
-# glibc comes from the machine. So does GCC's runtime, unless it is conda's, which old systems lack.
-FROM_THE_MACHINE = re.compile(
-    r"ld-linux|lib(c|dl|m|pthread|rt)\.so" + ("" if PREFIX else r"|lib(gcc_s|stdc\+\+)\.so")
-)
+# glibc and GCC's runtime come from the machine.
+FROM_THE_MACHINE = re.compile(r"ld-linux|lib(c|dl|m|pthread|rt|gcc_s|stdc\+\+)\.so")
 HEADER_LIBRARIES = ("/usr/include/protozero/pbf_writer.hpp", f"{PREFIX or '/usr'}/include/rapidjson/reader.h")
 
 
