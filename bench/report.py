@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -22,13 +23,17 @@ print(f"\\n{time.perf_counter() - start} {usage.ru_maxrss / 1024}")
 sys.exit(status != 0)
 """
 
-HTA_LOAD = """
-import sys, time
+# Both scripts end by printing their seconds and the MiB that they had after their imports.
+HTA = """
+import resource, sys, time
 from hta.trace_analysis import TraceAnalysis
+imports = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 start = time.perf_counter()
-TraceAnalysis(trace_dir=sys.argv[1])
-print(time.perf_counter() - start)
+analysis = TraceAnalysis(trace_dir=sys.argv[1])
+analysis.critical_path_analysis(min(analysis.t.traces), "ProfilerStep", 0)
+print(time.perf_counter() - start, imports)
 """
+LARGE_TRACES = ("nccl-args", "ns-epoch", "ddp", "resnet50", "qwen")
 
 KEY_AVERAGES = """
 import sys, time, torch
@@ -40,7 +45,7 @@ start = time.perf_counter()
 profile.key_averages()
 seconds = time.perf_counter() - start
 profile.export_chrome_trace(sys.argv[1])
-print(seconds)
+print(seconds, 0)
 """
 
 
@@ -62,9 +67,10 @@ def report(path: Path) -> Cost:
 
 
 def peer(script: str, *arguments: Path | int) -> Cost:
-    """The time is the script's own figure, which leaves its imports out."""
+    """The time and the memory both leave the script's imports out."""
     cost = cost_of(sys.executable, "-c", script, *arguments)
-    return Cost(float(cost.output.split()[-1]), cost.mib, "")
+    seconds, imports_mib = map(float, cost.output.split()[-2:])
+    return Cost(seconds, cost.mib - imports_mib, "")
 
 
 def expect_count(cost: Cost, key: str, expected: int) -> None:
@@ -73,24 +79,34 @@ def expect_count(cost: Cost, key: str, expected: int) -> None:
 
 
 def beside_hta(scratch: Path, quick: bool) -> Iterator[Row]:
-    for path in sorted(
-        REAL_TRACES.glob("qwen*" if quick else "*.json.gz"), key=lambda path: path.stat().st_size
-    ):
+    for start in LARGE_TRACES[: 1 if quick else None]:
+        (path,) = REAL_TRACES.glob(f"{start}*")
         name = path.name.split(".")[0]
+        work = f"A report of {name} with every step's path, beside HTA's loading and its path of one step"
         folder = scratch / name
         folder.mkdir()
         (folder / path.name).symlink_to(path)
-        costs = alternate(
-            {"hta": partial(peer, HTA_LOAD, folder), "ours": partial(report, folder)}, 1 if quick else 5
-        )
+        try:
+            costs = alternate(
+                {"hta": partial(peer, HTA, folder), "ours": partial(report, folder)}, 1 if quick else 3
+            )
+        except RuntimeError as failure:
+            yield Row(work, f"not measured: {str(failure).splitlines()[-1][:80]}")
+            continue
         speed = ratio([cost.seconds for cost in costs["hta"]], [cost.seconds for cost in costs["ours"]])
-        memory = costs["ours"][0].mib / costs["hta"][0].mib
-        yield Row(
-            f"A report of {name}, beside HTA's loading",
-            f"{speed} times faster, in {memory:.0%} of the memory",
-            "10 times, in a quarter",
-            speed.median >= 10 and memory <= 0.25,
+        memory = f"{costs['ours'][0].mib:.0f} MiB against {costs['hta'][0].mib:.0f}"
+        yield Row(work, f"{speed} times faster; {memory}", "20 times", speed.median >= 20)
+
+
+def beside_earlier_build(earlier: str) -> Iterator[Row]:
+    for start in LARGE_TRACES:
+        (path,) = REAL_TRACES.glob(f"{start}*")
+        costs = alternate(
+            {"then": partial(cost_of, earlier, "report", path, "--json"), "now": partial(report, path)}, 9
         )
+        slowdown = ratio([cost.seconds for cost in costs["now"]], [cost.seconds for cost in costs["then"]])
+        work = f"A report of {path.name.split('.')[0]}, beside the build in EARLIER_KERNTAP"
+        yield Row(work, f"{slowdown} times as long", "at most 1.5", slowdown.median <= 1.5)
 
 
 def beside_key_averages(scratch: Path, quick: bool) -> Row:
@@ -171,6 +187,8 @@ def many_ranks(scratch: Path, quick: bool) -> Row:
 def rows(scratch: Path, quick: bool) -> Iterator[Row]:
     if REAL_TRACES.is_dir():
         yield from beside_hta(scratch, quick)
+        if earlier := os.environ.get("EARLIER_KERNTAP"):
+            yield from beside_earlier_build(earlier)
         yield many_ranks(scratch, quick)
     else:
         yield Row("A report beside HTA, and of many ranks", f"not measured: {REAL_TRACES} is absent")

@@ -25,9 +25,11 @@ void read(formats::Format format, const fs::path& path, trace::Sink& sink) {
 }
 
 analysis::Summary summarize(formats::Format format, const fs::path& path) {
-  return analysis::summarize(path, 0,
-                             {.shapes = true, .flame = true, .samples = true, .path = true, .excerpts = true},
-                             [&](trace::Sink& sink) { read(format, path, sink); });
+  const analysis::WhatIf half{"half", [](const std::string& name) { return name.size() % 2 == 0; }, 0.5};
+  return analysis::summarize(
+      path, 0,
+      {.shapes = true, .flame = true, .samples = true, .path = true, .excerpts = true, .what_if = {half}},
+      [&](trace::Sink& sink) { read(format, path, sink); });
 }
 
 std::vector<analysis::Change> changes(const analysis::Profile& before, const analysis::Profile& after) {
@@ -36,7 +38,10 @@ std::vector<analysis::Change> changes(const analysis::Profile& before, const ana
 
 // An Error that escapes from here aborts.
 void use_trace(const fs::path& path, const analysis::Summary& summary) noexcept {
-  text_report(summary, 3);
+  text_report(summary, 3, {});
+  std::int64_t unexplained = summary.path().total_ns;
+  for (const auto& [cause, ns] : summary.path().by_cause()) unexplained -= ns;
+  if (unexplained != 0) std::abort();
   html_report(summary, summary.warnings());
   const analysis::Profile profile = analysis::make_profile({&summary, 1});
   if (!changes(profile, profile).empty()) std::abort();
@@ -63,7 +68,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): refusing is right
   }
   try {
-    text_report(summarize(formats::Format::Perfetto, path), 3);
+    text_report(summarize(formats::Format::Perfetto, path), 3, {});
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
   }
   try {
