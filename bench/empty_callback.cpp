@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include "interpose/sources/torch/libtorch.hpp"
-#include "wire/processor.hpp"
+#include "wire/cpu.hpp"
 
 namespace torch = kerntap::interpose::torch;
 

@@ -6,7 +6,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "options/values.hpp"
+#include "options/parsing.hpp"
 #include "support/error.hpp"
 
 namespace kerntap::launcher {

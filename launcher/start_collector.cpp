@@ -14,7 +14,7 @@
 #include "export/exporter_process.hpp"
 #include "inherited_descriptors.hpp"
 #include "locate.hpp"
-#include "options/values.hpp"
+#include "options/parsing.hpp"
 #include "support/error.hpp"
 #include "support/say.hpp"
 #include "wire/greeting.hpp"

@@ -5,7 +5,7 @@
 
 #include "commands.hpp"
 #include "export/recovery.hpp"
-#include "options/values.hpp"
+#include "options/parsing.hpp"
 #include "shim_environment.hpp"
 #include "start_collector.hpp"
 #include "supervisor.hpp"

@@ -74,7 +74,7 @@ analysis = declare_dependency(
     'walk/name_folding.cpp',
     'walk/names.cpp',
     'walk/operands.cpp',
-    'walk/processes.cpp',
+    'walk/merged_files.cpp',
     'walk/sites.cpp',
     'walk/step_bounds.cpp',
     'walk/timeline.cpp',

@@ -166,7 +166,9 @@ void ClosingMessage::print(int signal, bool some_still_run) {
   for (const std::string& path : first_paths_) say("wrote {}", path);
   if (!last_path_.empty()) say("wrote {} traces in all, the last being {}", traces_, last_path_);
   run_.exports.print_overview();
-  fmt::print(stderr, "Next:      kerntap report {}\n", printable(for_shell(run_.options.output)));
+  const std::string next =
+      fmt::format("Next:      kerntap report {}\n", printable(for_shell(run_.options.output)));
+  std::fputs(next.c_str(), stderr);  // which may have no reader left
 }
 
 }  // namespace kerntap::collect

@@ -6,7 +6,7 @@
 #include <deque>
 
 #include "options/flag_parser.hpp"
-#include "options/values.hpp"
+#include "options/parsing.hpp"
 #include "support/error.hpp"
 
 namespace kerntap::options {

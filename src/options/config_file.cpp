@@ -7,7 +7,7 @@
 #include <map>
 
 #include "options/kineto_keys.hpp"
-#include "options/values.hpp"
+#include "options/parsing.hpp"
 #include "support/descriptor.hpp"
 #include "support/error.hpp"
 

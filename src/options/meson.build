@@ -6,7 +6,7 @@ options_library = static_library('options',
   'options.cpp',
   'request.cpp',
   'table.cpp',
-  'values.cpp',
+  'parsing.cpp',
   dependencies: [support, wire, boost_program_options],
 )
 options = declare_dependency(link_with: options_library, dependencies: [support, wire, boost_program_options])

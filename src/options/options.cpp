@@ -7,7 +7,7 @@
 
 #include "options/command_line.hpp"
 #include "options/config_file.hpp"
-#include "options/values.hpp"
+#include "options/parsing.hpp"
 #include "support/error.hpp"
 
 namespace kerntap::options {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "options/values.hpp"
+#include "options/parsing.hpp"
 #include "support/error.hpp"
 
 namespace kerntap::options {

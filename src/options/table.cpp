@@ -6,7 +6,7 @@
 #include <chrono>
 #include <cstdlib>
 
-#include "options/values.hpp"
+#include "options/parsing.hpp"
 #include "support/error.hpp"
 
 namespace kerntap::options {

@@ -12,7 +12,7 @@ replay = declare_dependency(
     'memory_events.cpp',
     'python_libraries.cpp',
     'replay.cpp',
-    'samples.cpp',
+    'sample_events.cpp',
     'stack_table.cpp',
     'tick_converter.cpp',
     dependencies: [recording, symbols, trace],

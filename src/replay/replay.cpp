@@ -3,7 +3,7 @@
 #include "replay/completeness.hpp"
 #include "replay/gpu_events.hpp"
 #include "replay/host_events.hpp"
-#include "replay/samples.hpp"
+#include "replay/sample_events.hpp"
 #include "trace/occupancy.hpp"
 
 namespace kerntap::replay {

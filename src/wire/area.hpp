@@ -160,7 +160,7 @@ struct Area {
   SegmentInfo& segment(Epoch epoch) { return segments[epoch % kSegmentSlots]; }
 };
 
-// Epochs start above the two values that the shim's gate gives other meanings.
+// Epochs start above the two values that the shim's `active_segment` gives other meanings.
 constexpr Epoch kFirstEpoch = 2;
 
 }  // namespace kerntap::wire

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <ctime>
 
-#include "wire/processor.hpp"
+#include "wire/cpu.hpp"
 
 namespace kerntap::wire {
 

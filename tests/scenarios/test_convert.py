@@ -35,6 +35,8 @@ def figures(path):
     result = report(path)
     for trace in result["traces"]:
         del trace["path"]
+    for device in result["memory"]:
+        del device["trace"]
     return result
 
 

@@ -47,7 +47,7 @@ def test_pytorch_faults_are_found_at_their_lines_and_only_where_they_are(tmp_pat
     found = report(tmp_path / "with")["findings"]
 
     findings = by(found, "kind")
-    # Making the garbage takes a while too.
+    # Both versions also sleep in each step.
     assert set(findings) - {"host_stall"} == {"data_wait", "gc_pause", "recompile"}
     assert findings["data_wait"]["source"].endswith(marked_line("faults.py", "data_wait"))
     assert findings["data_wait"]["cost_us"] >= 1_200_000
@@ -56,7 +56,7 @@ def test_pytorch_faults_are_found_at_their_lines_and_only_where_they_are(tmp_pat
     assert "faults.py:" in findings["recompile"]["source"]
     assert findings["recompile"]["cost_us"] > 0
     assert found == sorted(found, key=lambda finding: -finding["saving_us"])
-    assert report(tmp_path / "without")["findings"] == []
+    assert {finding["kind"] for finding in report(tmp_path / "without")["findings"]} == {"host_stall"}
 
 
 @pytest.mark.parametrize(("gpu_busy_for", "costs"), [(10, [7990]), (7900, [])])

@@ -36,7 +36,9 @@ def test_a_deep_stack_keeps_its_innermost_frames(out):
 
 def test_the_newest_thread_names_are_kept(out):
     trace = go_past(out, "named-threads", 5000, "only the newest names")
-    (name,) = [event["args"]["name"] for event in trace.events if event["name"] == "thread_name"]
+    (name,) = {event["args"]["name"] for event in trace.events if event["name"] == "thread_name"} - {
+        "critical path"
+    }
     assert name.endswith(" (newest)")
 
 

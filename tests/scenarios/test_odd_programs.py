@@ -115,5 +115,7 @@ def test_threads_starter_keeps_thread_names_in_a_timed_cycle(out):
         live.await_on_disk("tick")
         live.tell()
         trace = live.finish().trace()
-    (name,) = [event["args"]["name"] for event in trace.events if event["name"] == "thread_name"]
+    (name,) = {event["args"]["name"] for event in trace.events if event["name"] == "thread_name"} - {
+        "critical path"
+    }
     assert name.endswith(" (chief)")

@@ -148,8 +148,11 @@ def test_impossible_times_are_counted_but_not_timed(tmp_path):
 def test_a_copy_of_unknown_size_is_not_shown_as_empty(tmp_path):
     made = Made()
     del made.copy("Memcpy HtoD", 10, 5, 0)["args"]["bytes"]
+    made.copy("Memcpy DtoH", 20, 1, 64)
 
-    assert " -  Memcpy HtoD\n" in succeed("report", made.save(tmp_path / "t.json"))
+    rows = [line.split() for line in succeed("report", made.save(tmp_path / "t.json")).splitlines()]
+
+    assert ["Memcpy", "HtoD", "5.00", "us", "1", "5.00", "us", "-"] in rows
 
 
 def test_names_are_whole_in_json_and_harmless_on_a_terminal(tmp_path):

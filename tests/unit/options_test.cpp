@@ -8,8 +8,8 @@
 
 #include "options/config_file.hpp"
 #include "options/kineto_keys.hpp"
+#include "options/parsing.hpp"
 #include "options/table.hpp"
-#include "options/values.hpp"
 #include "support/error.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/scratch.hpp"

@@ -75,7 +75,8 @@ void Path::move(const Part& from, const Part& to, std::int64_t ns) {
   if (giver == parts.end() || ns <= 0) return;
   ns = std::min(ns, giver->second);
   add(to, ns, "");
-  if ((giver->second -= ns) == 0) parts.erase(giver);
+  giver->second -= ns;
+  if (giver->second == 0) parts.erase(giver);
 }
 
 std::vector<std::pair<Part, std::int64_t>> Path::ranked_parts() const { return largest_first(parts); }

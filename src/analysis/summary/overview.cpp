@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/walk/names.hpp"
+#include "trace/rows.hpp"
 
 namespace kerntap::analysis {
 namespace {
@@ -30,7 +31,9 @@ void Overview::event(const trace::Event& event) {
   if (event.category == trace::Category::Kernel) return kernels.add(event);
   if (event.category != trace::Category::Range || event.instant) return;
   if (const auto number = step_number(event.name)) {
-    if (*number == 0 || event.unfinished || event.side != trace::Side::Steps) return;
+    const bool is_own = std::ranges::find(event.arguments, trace::kOwnStepKey, &trace::Argument::key) !=
+                        event.arguments.end();
+    if (*number == 0 || event.unfinished || !is_own) return;
     ++steps.count;
     steps.total_ns += event.duration_ns;
   } else if (!is_operator_echo(event.name)) {

@@ -2,8 +2,8 @@
 // their number. `walk` then shows visitors each host span in its nesting, and each piece of GPU work with
 // the call that launched it.
 //
-// timeline.cpp takes events in, processes.cpp tells the processes of a merged file apart, and step_bounds.cpp
-// settles the steps. walker.cpp hands out the host's events, and gpu_joins.cpp the GPU's.
+// timeline.cpp takes events in, merged_files.cpp tells the processes of a merged file apart, and
+// step_bounds.cpp settles the steps. walker.cpp hands out the host's events, and gpu_joins.cpp the GPU's.
 // model_events.cpp takes in modules, costs and memory, and name_folding.cpp bounds the names of ranges.
 #pragma once
 

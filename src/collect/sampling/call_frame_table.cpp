@@ -14,7 +14,7 @@
 #include <span>
 
 #include "support/descriptor.hpp"
-#include "wire/processor.hpp"
+#include "wire/cpu.hpp"
 
 namespace kerntap::collect {
 namespace {

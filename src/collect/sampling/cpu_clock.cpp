@@ -9,7 +9,7 @@
 #include <atomic>
 #include <cerrno>
 
-#include "wire/processor.hpp"
+#include "wire/cpu.hpp"
 
 namespace kerntap::collect {
 namespace {

@@ -11,7 +11,7 @@
 
 #include "collect/procfs.hpp"
 #include "collect/sampling/cpu_clock.hpp"
-#include "wire/processor.hpp"
+#include "wire/cpu.hpp"
 
 namespace kerntap::collect {
 namespace {

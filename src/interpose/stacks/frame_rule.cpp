@@ -6,7 +6,7 @@
 
 #include "interpose/host/spare_memory.hpp"
 #include "interpose/writer/hash.hpp"
-#include "wire/processor.hpp"
+#include "wire/cpu.hpp"
 
 namespace kerntap::interpose::stacks {
 namespace {

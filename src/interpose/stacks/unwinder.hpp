@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "wire/processor.hpp"
+#include "wire/cpu.hpp"
 
 namespace kerntap::interpose::stacks {
 

@@ -161,7 +161,8 @@ void enter(ThreadState& thread, const CallSpec& spec, const CallDetails& details
 
 void leave(ThreadState& thread, const CallSpec& spec, int result) {
   const bool ran_nothing = result != 0 || thread.call.made_graph_node;
-  if (ran_nothing && thread.call.correlation != 0) [[unlikely]]
+  // Other calls have no slot, and theirs may be that of a launch which is still running.
+  if (ran_nothing && thread.call.correlation != 0 && can_have_gpu_records(spec.kind)) [[unlikely]]
     recent_launches.await(thread.call.correlation, 0);
   thread.submitting_in.store(0, std::memory_order_release);
   if (thread.call.token != 0) {

@@ -132,6 +132,8 @@ bool is_followed() { return followed.load(std::memory_order_relaxed); }
 void on_allocation(Pool pool, const void* address, std::uint64_t size, Totals totals) {
   ThreadState* thread = ready_thread();
   if (thread == nullptr || address == nullptr) return;
+  // PyTorch also reports mapped files and shared memory, with no totals. They are none of its allocator's.
+  if (pool.is_pytorchs() && pool.device_type == 0 && totals.allocated == 0) return;
   const Place place(*thread, pool.allocator);
   const std::lock_guard lock(state->mutex);
   if (!is_followed()) return;
@@ -147,6 +149,7 @@ void on_pytorch_release(Pool pool, const void* address, std::uint64_t size, Tota
   if (ready_thread() == nullptr) return;
   const std::lock_guard lock(state->mutex);
   Block* known = state->blocks.find(reinterpret_cast<std::uintptr_t>(address), true);
+  if (known == nullptr && pool.device_type == 0 && totals.allocated == 0) return;
   record(Change::Release,
          {reinterpret_cast<std::uintptr_t>(address), size, known != nullptr ? known->origin : nullptr, pool},
          totals);

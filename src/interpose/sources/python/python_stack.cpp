@@ -5,7 +5,7 @@
 #include "interpose/host/manners.hpp"
 #include "interpose/host/spare_memory.hpp"
 #include "interpose/sources/python/interpreter.hpp"
-#include "interpose/sources/python/walk.hpp"
+#include "interpose/sources/python/shown_stack.hpp"
 #include "interpose/writer/definer.hpp"
 #include "interpose/writer/notes.hpp"
 

@@ -6,7 +6,7 @@
 
 #include "interpose/host/spare_memory.hpp"
 #include "interpose/sources/python/frames.hpp"
-#include "interpose/sources/python/walk.hpp"
+#include "interpose/sources/python/shown_stack.hpp"
 #include "interpose/writer/arguments.hpp"
 
 namespace kerntap::interpose::torch {

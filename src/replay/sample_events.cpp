@@ -1,4 +1,4 @@
-#include "replay/samples.hpp"
+#include "replay/sample_events.hpp"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "options/values.hpp"
+#include "options/parsing.hpp"
 
 #include <fmt/core.h>
 
