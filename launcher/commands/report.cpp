@@ -123,7 +123,8 @@ int report_command(const Arguments& arguments) {
                             .peaks = peaks_from(line)};
   if (line.has("json") && !page) request.interpretation.most_names = kMostNamesInJson;
   Reading reading = read_runs(line.operands(), request);
-  const Summary summary = choose_run(reading, line);
+  Summary summary = choose_run(reading, line);
+  summary.explanation.leaves_out_first_steps = true;
   std::vector<std::string> warnings = std::move(reading.warnings);
   std::ranges::move(summary.warnings(), std::back_inserter(warnings));
   if (request.shapes && summary.totals.by_shape.empty())
@@ -139,6 +140,7 @@ int report_command(const Arguments& arguments) {
   if (page && !line.has("no-source")) sources = read_sources(summary);
   if (page) save_file(*page, html_report(summary, warnings, sources));
   if (line.has("json")) {
+    summary.explanation.leaves_out_first_steps = false;
     print_result(json_report(summary, warnings));
   } else if (line.has("folded")) {
     print_result(summary.flame.folded());

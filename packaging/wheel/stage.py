@@ -98,7 +98,8 @@ def main(folder: Path, executable: Path, man_page: Path, completion: Path, *own_
     bundled = {
         name: path for binary in (executable, *own_libraries) for name, path in libraries_of(binary).items()
     }
-    relink(copy(executable, folder / "kerntap"), "$ORIGIN/../lib/kerntap")
+    # The second is where the libraries lie inside the wheel, which is where auditwheel looks.
+    relink(copy(executable, folder / "kerntap"), "$ORIGIN/../lib/kerntap:$ORIGIN/../data/lib/kerntap")
     for library in own_libraries:
         relink(copy(library, private / library.name), "$ORIGIN")
     for name, path in bundled.items():

@@ -113,8 +113,10 @@ void export_or_throw(const collect::ExportJob& job, const ExportTools& tools, co
   std::uint64_t size = 0;
   for (const replay::RecordedCycle& cycle : cycles) size += cycle.size;
   std::optional<analysis::PathMarks> marks;
-  if ((size <= kLargestSummarised || last.status.end == wire::EndReason::Stall) &&
-      tools.symbolizer != nullptr)
+  const bool may_explain_hang =
+      last.status.end == wire::EndReason::Stall ||
+      (last.facts.keep_last_ns != 0 && last.status.rank >= 0 && last.status.end == wire::EndReason::Killed);
+  if ((size <= kLargestSummarised || may_explain_hang) && tools.symbolizer != nullptr)
     marks.emplace(*writer, path);
   std::vector<trace::Sink*> sinks = {marks ? &*marks : writer.get()};
   if (tools.digest != nullptr) sinks.push_back(&tools.digest->sink());

@@ -49,12 +49,14 @@ bool RunDigest::turn_to(std::uint32_t cycle) {
   std::erase_if(dead.by_process,
                 [](const auto& entry) { return entry.second.death.empty() || !entry.second.rank; });
   summary_ = {};
+  summary_.explanation.leaves_out_first_steps = true;
   summary_.standstills = std::move(dead);
   is_partial_ = false;
   return true;
 }
 
 void RunDigest::add(std::optional<analysis::Summary> summary) {
+  if (summary) world_size_ = std::max(world_size_, summary->world_size());
   is_partial_ |= !summary || summary_.traces.size() == kMostTraces ||
                  summary_.totals[analysis::Kind::Range].size() > kMostNames;
   if (!is_partial_ && summary && summary->traces.front().info.cycle == cycle_) {
@@ -65,7 +67,7 @@ void RunDigest::add(std::optional<analysis::Summary> summary) {
 }
 
 std::string RunDigest::verdict() const {
-  const auto hang = find_hang(summary_.standstills, summary_.world_size());
+  const auto hang = find_hang(summary_.standstills, world_size_);
   return hang ? hang->message() : "";
 }
 

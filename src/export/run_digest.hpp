@@ -22,7 +22,9 @@ class RunDigest {
 
   // Empty unless the job has hung.
   [[nodiscard]] std::string verdict() const;
-  [[nodiscard]] bool has_all_ranks() const { return summary_.missing_ranks().empty(); }
+  [[nodiscard]] bool has_all_ranks() const {
+    return std::ssize(summary_.standstills.by_process) >= world_size_;
+  }
   [[nodiscard]] std::string closing_lines(std::size_t columns) const;
 
  private:
@@ -30,6 +32,7 @@ class RunDigest {
   std::uint32_t cycle_ = 0;
   std::optional<analysis::Overview> overview_{std::in_place};
   analysis::Summary summary_;
+  int world_size_ = 0;
   bool is_partial_ = false;
 };
 

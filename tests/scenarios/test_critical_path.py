@@ -203,6 +203,44 @@ def test_samples_give_a_silence_its_cause_and_line(tmp_path):
     ]
 
 
+def test_a_long_first_step_hides_no_finding(tmp_path):
+    made = stalling(True)
+    made.own_step(0, -30_000_000, 30_000_000)
+    made.call("cudaMalloc", -30_000_000, 30_000_000, at="train.py:1")
+    path = made.save(tmp_path / "t.json")
+
+    text = " ".join(succeed("report", path).split())
+
+    assert "host code, blocked 50.0 ms 50.0%" in text and "up to 50.0% (50.0 ms a step)" in text
+    assert report(path)["path"]["total_us"] == 30_300_000
+
+
+def test_two_threads_may_wait_for_the_same_kernel(tmp_path):
+    made = Made()
+    made.step(1, 0, 1000)
+    made.kernel("k", 10, 980)
+    made.call("cudaDeviceSynchronize", 20, 975, tid=2)
+    made.call("cudaDeviceSynchronize", 20, 980)
+
+    assert shares(saved(made, tmp_path))["kernel"] == 980
+
+
+def test_faster_communication_saves_no_wait_for_a_rank(out):
+    for rank in range(2):
+        made = Made(pid=100 + rank, distributedInfo={"rank": rank, "world_size": 2}, **own(pid=100 + rank))
+        for step in range(1, 5):
+            start, busy = 20_000 * step, 19_000 if step % 2 == rank else 9_000
+            made.own_step(step, start, 20_000)
+            made.span("cpu_op", "work", start, busy - 2)
+            made.kernel("ncclKernel_AllReduce", start + busy, 20_000 - busy)
+            made.call("cudaDeviceSynchronize", start + busy - 1, 20_001 - busy)
+        made.save(out / f"rank-{rank}.json")
+
+    saving = by(report(out)["findings"], "kind")["exposed_communication"]["saving_us"]
+
+    assert [float(saving), 160_000 - float(after(out, "nccl=0"))] == pytest.approx([8000, 8000], rel=0.01)
+
+
 def test_a_gap_with_no_samples_is_named_by_the_lines_around_it(tmp_path):
     (finding,) = saved(stalling(False), tmp_path)["findings"]
 

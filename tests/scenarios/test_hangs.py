@@ -40,10 +40,10 @@ class Dump(Made):
         )
         return self
 
-    def launches(self, ts, at, is_collective):
+    def launches(self, ts, at, is_collective, group="0"):
         self.top["kerntap"]["unfinished_launches"] = 1
         if is_collective:
-            details = self.collective("allreduce", 7, "0", 8, None)
+            details = self.collective("allreduce", 7, group, 8, None)
             self.span("cpu_op", "record_param_comms", ts, 10, tid=self.pid, source=at, **details)
         self.call("cudaLaunchKernel", ts + 1, at=at, tid=self.pid)
         return self.sits("train.py:20", since=1000)
@@ -92,6 +92,24 @@ CASES = {
         ],
         (1, "spin.py:4"),
         "rank 1 never reached allreduce 7; the kernel that it launched at spin.py:4 never ended",
+    ),
+    "groups queued in opposite orders": (
+        lambda: [
+            Dump(0, 2).launches(50, "a.py:1", True, "1").launches(200, "a.py:2", True, "2"),
+            Dump(1, 2).launches(100, "b.py:1", True, "2").launches(200, "b.py:2", True, "1"),
+        ],
+        (0, "a.py:1"),
+        "the two groups wait for each other",
+    ),
+    "a rank that has gone on": (
+        lambda: [Dump(0).waits("reduce"), Dump(1).waits(sequence=8), Dump(2).sits()],
+        (2, "data.py:12"),
+        "rank 2 never reached reduce 7",
+    ),
+    "two receives": (
+        lambda: [Dump(0, 2).waits("recv"), Dump(1, 2).waits("recv", at="b.py:1")],
+        (None, "train.py:9"),
+        "rank 1 waits in recv at b.py:1",
     ),
     "the network": (
         lambda: [Dump(rank).waits() for rank in range(3)],

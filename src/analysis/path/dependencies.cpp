@@ -14,6 +14,7 @@ constexpr std::int64_t kEventLatencyNs = 30'000;  // from work on one stream to 
 constexpr std::int64_t kUnexplainedNs = 200'000;  // no wait outlasts its cause by this much
 constexpr std::int64_t kBlockingCallNs = 50'000;  // a call that only queues work returns well within this
 constexpr std::int64_t kWakingNs = 2'000'000;
+constexpr std::int64_t kPreemptedNs = 10'000'000;  // on a busy host, a thread may be this late
 constexpr std::int64_t kWorstSkewNs = 100'000;
 constexpr std::int64_t kRealWaitNs = 1'000'000;  // for a batch
 constexpr std::int64_t kLateNs = 1'000'000;      // from a launch to its work, on an idle stream
@@ -73,8 +74,8 @@ class Builder {
       graph_.gpu_done = gpu_done.node;
     } else if (const auto [start, end] = timeline_.window(); start < end) {
       const auto leader = slicer_.leading_thread();
-      graph_.stages.push_back(
-          {start, end, 0, both(leader ? threads_[*leader].last : Point{}, gpu_done).node});
+      graph_.stages.push_back({start, end, 0, both(leader ? threads_[*leader].last : Point{}, gpu_done).node,
+                               0, leader.value_or(0)});
     }
     return std::move(graph_);
   }
@@ -226,10 +227,9 @@ class Builder {
       const Done* done = latest_up_to(slice.call, std::numeric_limits<std::int64_t>::max());
       return done != nullptr ? done->point : Point{};
     }
-    Point all;
     for (const std::uint32_t stream : std::exchange(unsynced_, {}))
-      all = both(all, streams_[stream].last_before(slice.call, &Done::call));
-    return all;
+      synced_ = both(synced_, streams_[stream].last_before(slice.call, &Done::call));
+    return synced_;
   }
 
   // A call waits, whatever its name, if it returns soon after its own copy, the last queued work, or a
@@ -268,8 +268,8 @@ class Builder {
       node.kind = Node::Kind::AwaitsOther;
     }
     // It waited for work that the trace does not hold.
-    if (kind == CallKind::Sync && node.end - node.start > kUnexplainedNs &&
-        node.kind != Node::Kind::AwaitsCritical)
+    if (kind == CallKind::Sync &&
+        node.end - node.start > (node.kind == Node::Kind::AwaitsCritical ? kPreemptedNs : kUnexplainedNs))
       node.label = with_cause(node.label, Cause::Unknown);
   }
 
@@ -361,6 +361,7 @@ class Builder {
   SpillTable<Call> calls_{scratch_folder()};
   std::deque<std::uint32_t> active_streams_;  // the latest last
   std::set<std::uint32_t> unsynced_;          // streams with work since the last wait for a whole device
+  Point synced_;                              // what that one waited for
   std::uint32_t queued_ = 0;                  // launches and copies so far
   std::uint32_t started_ = 0;                 // how many of those the GPU has reached
   // The latest node of each kind of thread.

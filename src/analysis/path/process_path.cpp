@@ -83,7 +83,7 @@ ProcessPath follow_path(const Timeline& timeline, Dependencies& graph, Labels& l
   NodeId id = 0;
   for (std::size_t index = graph.stages.size(); index-- > 0;) {
     const Stage& stage = graph.stages[index];
-    const bool is_first = !timeline.steps().empty() && timeline.steps()[index].is_first;
+    const bool is_first = timeline.steps().size() > 1 && timeline.steps()[index].is_first;
     std::optional<CourseBuilder> course;
     if (stretches != 0)
       course.emplace(labels, std::max((stage.end - stage.start) / stretches, kShortestStretchNs));
@@ -125,23 +125,27 @@ ProcessPath follow_path(const Timeline& timeline, Dependencies& graph, Labels& l
     }
     give(0, stage.start);
     path.total_ns += stage.end - stage.start;
+    path.first_step_ns += is_first ? stage.end - stage.start : 0;
     if (course) path.courses.push_back(course->finish());
   }
   std::ranges::reverse(path.courses);
   return path;
 }
 
-Path ProcessPath::parts(const Labels& labels) const {
+Path ProcessPath::parts(const Labels& labels, bool with_first_step) const {
+  const auto time_of = [&](LabelId id) {
+    return by_label[id].ns - (with_first_step ? 0 : by_label[id].in_first_step_ns);
+  };
   std::vector<LabelId> used;
   for (LabelId id = 0; id < by_label.size(); ++id) {
-    if (by_label[id].ns != 0) used.push_back(id);
+    if (time_of(id) != 0) used.push_back(id);
   }
-  std::ranges::stable_sort(used, std::greater{}, [&](LabelId id) { return by_label[id].ns; });
-  Path path{.total_ns = total_ns, .parts = {}};
+  std::ranges::stable_sort(used, std::greater{}, time_of);
+  Path path{.total_ns = with_first_step ? total_ns : later_ns(), .parts = {}};
   for (const LabelId id : used) {
     const bool has_room = path.parts.size() < kMostParts;
-    path.add(has_room ? labels.part(id) : Part{labels[id].cause, std::string(kManySmallParts)},
-             by_label[id].ns, labels.module_name(id));
+    path.add(has_room ? labels.part(id) : Part{labels[id].cause, std::string(kManySmallParts)}, time_of(id),
+             labels.module_name(id));
   }
   return path;
 }

@@ -25,13 +25,15 @@ struct ProcessPath {
   };
 
   std::int64_t total_ns = 0;
+  std::int64_t first_step_ns = 0;  // of a process's first step, if the trace has later ones too
   std::vector<Time> by_label;
   std::vector<std::shared_ptr<const Course>> courses;          // of each stage, if asked for
   std::unordered_map<std::int64_t, std::int64_t> collectives;  // their time on the path, by their start
   std::vector<Piece> batch_waits;
 
+  [[nodiscard]] std::int64_t later_ns() const { return total_ns - first_step_ns; }
   // The smallest parts are joined, so that its size is bounded.
-  [[nodiscard]] Path parts(const Labels& labels) const;
+  [[nodiscard]] Path parts(const Labels& labels, bool with_first_step) const;
 };
 
 // A course has about `stretches` stretches for each stage, or is left out if that is 0. `on_piece` gets the

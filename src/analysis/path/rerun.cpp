@@ -25,7 +25,8 @@ double shift_of(const Node& node, double critical, double other, Rescale own, Re
   return std::max(critical, other) + scaled;
 }
 
-Shifts rerun(const std::vector<Rescales>& changes, Dependencies& graph) {
+// What is added to all stages, and to the first.
+std::pair<Shifts, Shifts> rerun(const std::vector<Rescales>& changes, Dependencies& graph) {
   SpillTable<Shifts> shifts(scratch_folder());
   for (NodeId id = 1; id < graph.size; ++id) {
     const Node node = graph.nodes.get(id);
@@ -44,28 +45,32 @@ Shifts rerun(const std::vector<Rescales>& changes, Dependencies& graph) {
     return at;
   };
   Shifts added{};
+  Shifts added_to_first{};
   for (const Stage& stage : graph.stages) {
     const Shifts first = shifts_at(stage.first, stage.start);
     const Shifts last = shifts_at(stage.last, stage.end);
     for (std::size_t i = 0; i < kAtOnce; ++i)
       added[i] += std::max(last[i] - first[i], static_cast<double>(stage.start - stage.end));
+    if (&stage == graph.stages.data()) added_to_first = added;
   }
-  if (graph.gpu_done == 0) return added;
+  if (graph.gpu_done == 0) return {added, added_to_first};
   const Stage& ending = graph.stages.back();
   const auto backlog = static_cast<double>(graph.nodes.get(graph.gpu_done).end - ending.end);
   const Shifts gpu = shifts.get(graph.gpu_done);
   const Shifts host = shifts.get(ending.last);
   for (std::size_t i = 0; i < kAtOnce; ++i)
     added[i] += std::max(backlog + gpu[i] - host[i] - std::max(backlog, 0.0), 0.0);
-  return added;
+  return {added, added_to_first};
 }
 
 }  // namespace
 
-std::vector<std::int64_t> savings_of(std::span<const Scenario> scenarios, Dependencies& graph,
-                                     const Labels& labels) {
-  constexpr auto kLongest = static_cast<double>(trace::kLongestSpan);
-  std::vector<std::int64_t> savings;
+std::vector<Gain> savings_of(std::span<const Scenario> scenarios, Dependencies& graph, const Labels& labels) {
+  const auto saved = [](double added) {
+    constexpr auto kLongest = static_cast<double>(trace::kLongestSpan);
+    return static_cast<std::int64_t>(std::clamp(-added, -kLongest, kLongest));
+  };
+  std::vector<Gain> savings;
   while (savings.size() < scenarios.size()) {
     const auto batch =
         scenarios.subspan(savings.size(), std::min(kAtOnce, scenarios.size() - savings.size()));
@@ -73,9 +78,9 @@ std::vector<std::int64_t> savings_of(std::span<const Scenario> scenarios, Depend
     for (LabelId id = 1; id < labels.size(); ++id) {
       for (std::size_t i = 0; i < batch.size(); ++i) changes[id][i] = batch[i](labels[id]);
     }
-    const Shifts added = rerun(changes, graph);
+    const auto [added, added_to_first] = rerun(changes, graph);
     for (std::size_t i = 0; i < batch.size(); ++i)
-      savings.push_back(static_cast<std::int64_t>(std::clamp(-added[i], -kLongest, kLongest)));
+      savings.push_back({saved(added[i]), saved(added_to_first[i])});
   }
   return savings;
 }

@@ -284,7 +284,7 @@ Sorter<Slice>& Slicer::finish() {
 
 std::uint32_t Slicer::thread_behind(const StepSpan& step) const {
   const std::uint32_t own = timeline_.thread_index(step.row);
-  return threads_[own].last_place != 0 ? own : leader_.value_or(own);
+  return threads_[own].last_place != 0 || threads_[own].sample ? own : leader_.value_or(own);
 }
 
 }  // namespace kerntap::analysis

@@ -19,7 +19,8 @@ class Answer {
   Answer(const Summary& summary, const Terminal& terminal)
       : summary_(summary), terminal_(terminal), path_(summary.path()), findings_(summary.all_findings()) {
     small_findings_ = std::erase_if(findings_, [&](const Finding& finding) {
-      return finding.saving_ns && *finding.saving_ns < path_.total_ns / kSmallestShare;
+      return finding.saving_ns ? *finding.saving_ns < path_.total_ns / kSmallestShare
+                               : finding.is_unpredicted;
     });
   }
 
@@ -146,8 +147,8 @@ class Answer {
     if (findings_.size() > rows)
       text_ += fmt::format("  ... and {} more (see --top)\n", findings_.size() - rows);
     if (small_findings_ != 0)
-      text_ += fmt::format("  {} that would save under 1% {} in --json.\n",
-                           counted(small_findings_, "finding"), small_findings_ == 1 ? "is" : "are");
+      text_ += fmt::format("  {} too small to list {} in --json.\n", counted(small_findings_, "finding"),
+                           small_findings_ == 1 ? "is" : "are");
   }
 
   void parts(std::size_t rows) {

@@ -12,6 +12,14 @@ void Collectives::Instance::merge(const Instance& other) {
   std::tie(total_ns, paths, on_paths_ns) = sums;
 }
 
+std::map<Part, std::int64_t> Collectives::Instance::lead_up(std::int64_t ns) const {
+  std::map<Part, std::int64_t> parts = course->between(arrival_ns - ns, arrival_ns);
+  if (!course_before) return parts;
+  for (const auto& [part, earlier_ns] : course_before->between(arrival_ns - ns, arrival_ns))
+    parts[part] += earlier_ns;
+  return parts;
+}
+
 void Collectives::merge(const Collectives& other) {
   for (const auto& [key, theirs] : other.sequences_) {
     const auto [place, added] = sequences_.try_emplace(key, theirs);
@@ -33,17 +41,17 @@ std::uint64_t Collectives::matched() const {
   return count;
 }
 
-void Collectives::pass_waits_on(Path& path) const {
+void Collectives::pass_waits_on(Path& path, bool without_first_steps) const {
   for (const auto& [key, sequence] : sequences_) {
     if (!sequence.aligned || sequence.ranks == 1) continue;
     for (const Instance& instance : sequence.instances) {
-      if (!instance.course || instance.paths == 0) continue;
+      if (!instance.course || instance.paths == 0 || (without_first_steps && instance.is_in_first_step))
+        continue;
       // The last rank itself waits for nobody.
       const std::int64_t waiters = std::min(instance.paths, sequence.ranks - 1);
       const std::int64_t wait = (instance.on_paths_ns - instance.paths * instance.least_ns) / waiters;
       const Part collective{Cause::Communication, key.name, instance.source, instance.function};
-      for (const auto& [part, ns] : instance.course->between(instance.arrival_ns - wait, instance.arrival_ns))
-        path.move(collective, part, ns * waiters);
+      for (const auto& [part, ns] : instance.lead_up(wait)) path.move(collective, part, ns * waiters);
     }
   }
 }
@@ -62,8 +70,7 @@ std::vector<Delay> Collectives::delays() const {
       by_place[{instance.last_rank, key.name, instance.source, instance.function}] += wait;
       if (!instance.course) continue;
       const std::int64_t each = wait / (sequence.ranks - 1);
-      for (const auto& [part, ns] : instance.course->between(instance.arrival_ns - each, instance.arrival_ns))
-        delay.meanwhile[part] += ns;
+      for (const auto& [part, ns] : instance.lead_up(each)) delay.meanwhile[part] += ns;
     }
   }
   for (const auto* entry : ranked(by_place, std::identity{})) {
@@ -140,6 +147,8 @@ Collectives CollectivesVisitor::finish(const ProcessPath* path) {
     for (Collectives::Instance& instance : sequence.instances) {
       const std::int32_t stage = timeline_.steps().empty() ? 0 : instance.step;
       if (stage != kNoStep && stage < std::ssize(path->courses)) instance.course = path->courses[stage];
+      if (stage > 0 && stage < std::ssize(path->courses)) instance.course_before = path->courses[stage - 1];
+      instance.is_in_first_step = stage == 0 && path->first_step_ns != 0;
       const auto on_path = path->collectives.find(instance.arrival_ns);
       if (on_path == path->collectives.end()) continue;
       instance.paths = 1;

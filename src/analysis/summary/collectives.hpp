@@ -34,7 +34,7 @@ class Collectives {
   [[nodiscard]] std::vector<Delay> delays() const;
   [[nodiscard]] std::uint64_t matched() const;
   // Gives the time in which ranks waited for the last one to what that rank was doing.
-  void pass_waits_on(Path& path) const;
+  void pass_waits_on(Path& path, bool without_first_steps) const;
 
  private:
   friend class CollectivesVisitor;
@@ -56,11 +56,15 @@ class Collectives {
     std::int64_t arrival_ns = 0;  // the last rank's, on its own clock
     std::int32_t step = kNoStep;  // likewise
     std::shared_ptr<const Course> course{};
+    std::shared_ptr<const Course> course_before{};  // of the step before, in which its delay may lie
+    bool is_in_first_step = false;
     // Over the ranks whose path leads through it:
     std::int64_t paths = 0;
     std::int64_t on_paths_ns = 0;
 
     void merge(const Instance& other);
+    // The last rank's path over that time before it arrived.
+    [[nodiscard]] std::map<Part, std::int64_t> lead_up(std::int64_t ns) const;
   };
 
   // One step's collectives of one name and group, which every rank runs in the same order.

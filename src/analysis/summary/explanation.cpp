@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <cstdlib>
 
 #include "analysis/summary/path_findings.hpp"
@@ -72,14 +73,15 @@ class Forecasts {
   }
 
   void run(TimesAlone& times) {
-    const std::vector<std::int64_t> results = savings_of(scenarios_, process_.graph, process_.labels);
+    const std::vector<Gain> results = savings_of(scenarios_, process_.graph, process_.labels);
     auto result = results.begin();
-    const std::int64_t communication_ns = rank_ != kNoRank ? *result++ : 0;
+    const std::int64_t communication_ns = rank_ != kNoRank ? (result++)->ns : 0;
     if (rank_ != kNoRank) times[rank_] = process_.path.total_ns - communication_ns;
     for (Saving* saving : savings_) {
       Saving::OfRank& own = saving->by_rank[rank_];
-      own.as_recorded_ns = *result++;
-      if (rank_ != kNoRank) own.alone_ns = *result++ - communication_ns;
+      own.in_first_step_ns = process_.path.first_step_ns != 0 ? result->in_first_stage_ns : 0;
+      own.as_recorded_ns = (result++)->ns;
+      if (rank_ != kNoRank) own.alone_ns = (result++)->ns - communication_ns;
     }
   }
 
@@ -128,12 +130,15 @@ Explanation explain(const FollowedProcess& process, const std::vector<WhatIf>& w
   }
 
   Explanation::Account& account = timeline.steps().empty() ? result.without_steps_ : result.in_steps_;
-  account.path = path.parts(labels);
+  account.path = path.parts(labels, true);
   account.path.steps = timeline.steps().size();
+  account.later_path = path.first_step_ns != 0 ? path.parts(labels, false) : account.path;
+  account.later_path.steps = account.path.steps - (path.first_step_ns != 0 ? 1 : 0);
   if (info.own && !path.batch_waits.empty()) {
     auto& waits = account.consumers.emplace_back(Explanation::Consumer{info.host, info.pid, {}}).waits;
     for (const Piece& wait : path.batch_waits)
-      waits.push_back({info.base_ns + wait.start, info.base_ns + wait.end, labels.part(wait.label)});
+      waits.push_back({info.base_ns + wait.start, info.base_ns + wait.end, labels.part(wait.label),
+                       path.first_step_ns != 0 && wait.stage == 0});
   }
 
   Forecasts forecasts(process);
@@ -159,6 +164,10 @@ Explanation explain(const FollowedProcess& process, const std::vector<WhatIf>& w
       forecasts.add(account.changed, computing);
       account.changed_communication.is_of_communication = true;
       forecasts.add(account.changed_communication, communicating);
+      account.without_communication.is_of_communication = true;
+      forecasts.add(account.without_communication, [](const Label& label) {
+        return Rescale{label.cause == Cause::Communication ? 0.0F : 1};
+      });
     } else {
       forecasts.add(account.changed, [&](const Label& label) { return Rescale{factors(label)}; });
     }
@@ -170,6 +179,7 @@ Explanation explain(const FollowedProcess& process, const std::vector<WhatIf>& w
   findings.clear();
   for (CuredFinding& one : cured) {
     one.finding.is_stepless = timeline.steps().empty();
+    one.finding.is_unpredicted = one.finding.saving.by_rank.empty();
     findings.push_back(std::move(one.finding));
   }
   return result;
@@ -177,6 +187,8 @@ Explanation explain(const FollowedProcess& process, const std::vector<WhatIf>& w
 
 void Explanation::Account::merge(Account&& other) {
   path.merge(other.path);
+  later_path.merge(other.later_path);
+  without_communication.merge(other.without_communication);
   for (const auto& [rank, ns] : other.times_alone) times_alone[rank] += ns;
   std::ranges::move(other.consumers, std::back_inserter(consumers));
   without_batch_waits.merge(other.without_batch_waits);
@@ -205,6 +217,7 @@ std::map<std::pair<Part, Part>, std::int64_t> Explanation::behind_batch_waits() 
   for (const Consumer& consumer : account().consumers) {
     const auto [first, last] = by_parent.equal_range({consumer.host, consumer.pid});
     for (const BatchWait& wait : consumer.waits) {
+      if (wait.is_in_first_step && leaves_out_first_steps) continue;
       std::map<Part, std::int64_t> busiest;
       std::int64_t most_ns = 0;
       for (auto at = first; at != last; ++at) {
@@ -226,25 +239,35 @@ std::map<std::pair<Part, Part>, std::int64_t> Explanation::behind_batch_waits() 
 }
 
 Path Explanation::path_through_workers() const {
-  Path path = account().path;
+  Path path = shown_path();
   for (const auto& [parts, ns] : behind_batch_waits()) path.move(parts.first, parts.second, ns);
   return path;
 }
 
-void Explanation::complete(std::vector<Finding>& findings, bool ranks_wait) const {
+std::int64_t Explanation::for_job(const Saving& saving, const TimesAlone& times) const {
+  const std::int64_t ns = saving.for_job(times);
+  return leaves_out_first_steps ? std::llround(static_cast<double>(ns) * saving.later_share()) : ns;
+}
+
+void Explanation::complete(std::vector<Finding>& findings, std::optional<std::int64_t> transfer_ns) const {
   const Account& own = account();
-  const TimesAlone times = ranks_wait ? own.times_alone : TimesAlone{};
+  const TimesAlone times = transfer_ns ? own.times_alone : TimesAlone{};
   const bool has_steps = own.path.steps != 0;
   std::erase_if(findings, [&](const Finding& finding) {
     return has_steps && finding.is_stepless && is_from_path(finding.fault);
   });
   for (Finding& finding : findings) {
     if (finding.fault == Fault::Straggler && finding.rank && !times.empty()) {
-      finding.saving_ns = saving_without_straggler(times, *finding.rank);
+      const double shown =
+          static_cast<double>(shown_path().steps + 1) / static_cast<double>(own.path.steps + 1);
+      const auto ns = static_cast<double>(saving_without_straggler(times, *finding.rank));
+      finding.saving_ns = std::min<std::int64_t>(std::llround(ns * shown), shown_path().total_ns);
     } else if (!finding.saving.by_rank.empty()) {
       finding.saving_ns =
-          has_steps && finding.is_stepless ? 0 : std::max<std::int64_t>(finding.saving.for_job(times), 0);
+          has_steps && finding.is_stepless ? 0 : std::max<std::int64_t>(for_job(finding.saving, times), 0);
     }
+    if (finding.fault == Fault::ExposedCommunication && transfer_ns)
+      finding.saving_ns = std::min(finding.saving_ns, transfer_ns);
     // A first compilation cannot be saved.
     if (finding.fault == Fault::Recompile)
       finding.saving_ns = std::min(finding.saving_ns, std::optional(finding.cost_ns));
@@ -255,7 +278,7 @@ void Explanation::complete(std::vector<Finding>& findings, bool ranks_wait) cons
     in_workers[{Cause::Data, parts.second.function, parts.second.source, parts.second.function}] += ns;
   if (in_workers.empty()) return;
   const auto& [part, ns] = *ranked(in_workers, std::identity{}).front();
-  if (part.source.empty() || ns < std::max(own.path.total_ns / kStallShare, kShortestStallNs)) return;
+  if (part.source.empty() || ns < std::max(shown_path().total_ns / kStallShare, kShortestStallNs)) return;
   const auto wait = std::ranges::find(findings, Fault::DataWait, &Finding::fault);
   if (wait != findings.end())
     wait->detail = fmt::format("Meanwhile its workers are mostly in {} at {}", part.function,
@@ -267,23 +290,27 @@ void Explanation::complete(std::vector<Finding>& findings, bool ranks_wait) cons
   stall.subject = fmt::format("The host waits for a DataLoader's worker, which is in {},", part.function);
   stall.count = std::max<std::uint64_t>(own.path.steps, 1);
   stall.cost_ns = ns;
-  stall.saving_ns = std::clamp<std::int64_t>(own.without_batch_waits.for_job(times), 0, ns);
+  stall.saving_ns = std::clamp<std::int64_t>(for_job(own.without_batch_waits, times), 0, ns);
 }
 
-std::optional<Prediction> Explanation::prediction(bool ranks_wait) const {
+std::optional<Prediction> Explanation::prediction(std::optional<std::int64_t> transfer_ns) const {
   if (!has_what_if_) return {};
   const Account& own = account();
-  const TimesAlone times = ranks_wait ? own.times_alone : TimesAlone{};
-  const std::int64_t before = own.path.total_ns;
-  const std::int64_t in_communication = own.changed_communication.for_job(times);
-  std::int64_t after = before - own.changed.for_job(times) - in_communication;
+  const TimesAlone times = transfer_ns ? own.times_alone : TimesAlone{};
+  const std::int64_t before = shown_path().total_ns;
+  std::int64_t in_communication = for_job(own.changed_communication, times);
+  // Where ranks take turns at coming last, even the one that waits least has waited.
+  if (const std::int64_t all = for_job(own.without_communication, times); transfer_ns && all > *transfer_ns)
+    in_communication = std::llround(static_cast<double>(in_communication) / static_cast<double>(all) *
+                                    static_cast<double>(*transfer_ns));
+  std::int64_t after = before - for_job(own.changed, times) - in_communication;
   if (workers_added_ns_ != 0) {
     // The steps take as long as the workers need for their batches, or as the program needs by itself.
     const auto busy = static_cast<double>(workers_busy_ns_);
-    const bool is_loader_bound = own.without_batch_waits.for_job(times) > before / kLoaderBoundShare;
+    const bool is_loader_bound = for_job(own.without_batch_waits, times) > before / kLoaderBoundShare;
     const double load = is_loader_bound ? 1 : busy / static_cast<double>(workers_ns_);
     const double for_batches = static_cast<double>(before) * load * (1 + workers_added_ns_ / busy);
-    if (is_loader_bound) after = before - own.changed_without_batch_waits.for_job(times) - in_communication;
+    if (is_loader_bound) after = before - for_job(own.changed_without_batch_waits, times) - in_communication;
     after = std::max(
         after, static_cast<std::int64_t>(std::min(for_batches, static_cast<double>(trace::kLongestSpan))));
   }

@@ -42,9 +42,13 @@ class Explanation {
   // The path of the traces that have steps, or of all if none has.
   [[nodiscard]] Path path_through_workers() const;
   // Settles each finding's saving, and adds what the workers' paths show.
-  void complete(std::vector<Finding>& findings, bool ranks_wait) const;
-  [[nodiscard]] std::optional<Prediction> prediction(bool ranks_wait) const;
+  // `transfer_ns` is the communication on the path that is no wait for another rank, if ranks wait for each
+  // other.
+  void complete(std::vector<Finding>& findings, std::optional<std::int64_t> transfer_ns) const;
+  [[nodiscard]] std::optional<Prediction> prediction(std::optional<std::int64_t> transfer_ns) const;
 
+  // For people, to whom a first step that compiles for a minute says nothing of the usual one.
+  bool leaves_out_first_steps = false;
   std::uint64_t contradictions = 0;
   std::set<std::string> matched;  // the what-ifs that changed something
 
@@ -57,6 +61,7 @@ class Explanation {
     std::int64_t start = 0;
     std::int64_t end = 0;
     Part part;
+    bool is_in_first_step = false;
   };
   struct Consumer {
     std::string host;
@@ -72,9 +77,11 @@ class Explanation {
 
   struct Account {
     Path path;
+    Path later_path;  // without each process's first step
     TimesAlone times_alone;
     std::vector<Consumer> consumers;
     Saving without_batch_waits;
+    Saving without_communication;
     // With --what-if:
     Saving changed;
     Saving changed_communication;
@@ -86,6 +93,10 @@ class Explanation {
   [[nodiscard]] const Account& account() const {
     return in_steps_.path.steps != 0 ? in_steps_ : without_steps_;
   }
+  [[nodiscard]] const Path& shown_path() const {
+    return leaves_out_first_steps ? account().later_path : account().path;
+  }
+  [[nodiscard]] std::int64_t for_job(const Saving& saving, const TimesAlone& times) const;
   // What the workers did while each part of the path waited for them.
   [[nodiscard]] std::map<std::pair<Part, Part>, std::int64_t> behind_batch_waits() const;
 

@@ -47,9 +47,10 @@ struct Finding {
   std::uint64_t count = 0;
   std::int64_t bytes = 0;
   std::int64_t cost_ns = 0;
-  std::optional<int> rank{};  // if it is one rank's alone
-  std::string detail{};       // a further sentence
-  bool is_stepless = false;   // from a process with no steps
+  std::optional<int> rank{};    // if it is one rank's alone
+  std::string detail{};         // a further sentence
+  bool is_stepless = false;     // from a process with no steps
+  bool is_unpredicted = false;  // its process has too many costlier ones
   Saving saving{};
   std::optional<std::int64_t> saving_ns{};  // over the whole job, once all traces are in
   std::string module{};

@@ -34,6 +34,10 @@ std::string at(const Place& place) {
   return place.function.empty() ? "" : " in " + place.function;
 }
 
+bool is_point_to_point(const Collective& wait) {
+  return wait.name.find("send") != std::string::npos || wait.name.find("recv") != std::string::npos;
+}
+
 class Verdicts {
  public:
   Verdicts(const Standstills& standstills, int world_size) : world_size_(world_size) {
@@ -105,7 +109,17 @@ class Verdicts {
       if (waiters.empty())
         return blame(**std::ranges::find_if(all_, in_group),
                      name_of(**std::ranges::find_if(all_, in_group)) + " has stalled");
-      if (auto mismatch = find_mismatch(waiters, group)) return std::move(*mismatch);
+      // A rank that has gone on to a later collective has done its part in this one.
+      const auto sequence_of = [&](const Standstill* process) { return process->waits.at(group).sequence; };
+      std::ranges::stable_sort(waiters, {}, sequence_of);
+      const bool are_all_here = absent_from(group, waiters, waiters.front()->waits.at(group)).empty();
+      const bool is_one_collective = sequence_of(waiters.front()) == sequence_of(waiters.back());
+      const bool has_pairs = std::ranges::any_of(
+          waiters, [&](const Standstill* process) { return is_point_to_point(process->waits.at(group)); });
+      if (has_pairs && are_all_here) return of_pairs(waiters, group);
+      if (auto mismatch = !has_pairs && (are_all_here || is_one_collective) ? find_mismatch(waiters, group)
+                                                                            : std::nullopt)
+        return std::move(*mismatch);
 
       const Collective& wait = waiters.front()->waits.at(group);
       const Processes absent = absent_from(group, waiters, wait);
@@ -130,6 +144,17 @@ class Verdicts {
                                    readable_time(static_cast<double>(wait.waited_ns)), names_of(waiters));
       return verdict;
     }
+  }
+
+  // A trace does not say to whom a rank sends, so none is blamed.
+  [[nodiscard]] Finding of_pairs(const Processes& waiters, const std::string& group) const {
+    std::vector<std::string> calls;
+    for (const Standstill* process : std::span(waiters).first(std::min(waiters.size(), kMostNamed))) {
+      const Collective& wait = process->waits.at(group);
+      calls.push_back(fmt::format("{} waits in {}{}", name_of(*process), wait.name, at(wait.place)));
+    }
+    return finding({}, waiters.front()->waits.at(group).place,
+                   fmt::format("sends and receives do not match; {}", fmt::join(calls, ", ")));
   }
 
   // The likeliest culprit first.
@@ -162,12 +187,13 @@ class Verdicts {
                      fmt::format("every rank has reached {}, but it never ended; look at the network",
                                  describe(wait, group)));
     const std::int64_t others = world_size_ - std::ssize(all_) - 1;
-    if (others > 0) {
+    if (others > 0 || waiters.size() != all_.size()) {
       return finding(
           {}, {},
           fmt::format(
-              "{} never ended, and rank {} and {} have no trace here; put every host's dump in one folder",
-              describe(wait, group), missing, counted(others, "other rank")));
+              "{} never ended, and {} no trace here, rank {} first; put every host's dump in one folder",
+              describe(wait, group), others == 0 ? "1 rank has" : fmt::format("{} ranks have", others + 1),
+              missing));
     }
     return finding(missing, {},
                    fmt::format("rank {} has no trace here, and all others wait in {}; it has exited, or its "
@@ -184,8 +210,6 @@ class Verdicts {
     std::map<std::pair<std::string, std::string>, Processes> by_call;
     for (const Standstill* process : waiters) {
       const Collective& wait = process->waits.at(group);
-      if (wait.name.find("send") != std::string::npos || wait.name.find("recv") != std::string::npos)
-        return {};
       by_call[{wait.name, has_one_size(wait.name) ? wait.size : ""}].push_back(process);
     }
     if (by_call.size() < 2) return {};

@@ -132,7 +132,7 @@ class PathFindings {
     }
     const auto by_size = ranked(stalls, &Stall::ns);
     for (const auto* entry : by_size) {
-      if (entry->second.ns < path_.total_ns / kStallShare / kLinesOfOneLoop) break;
+      if (entry->second.ns < path_.later_ns() / kStallShare / kLinesOfOneLoop) break;
       if (taken_.contains(entry->first)) continue;
       Stall stall = entry->second;
       std::set<Place> places = {entry->first};
@@ -154,9 +154,8 @@ class PathFindings {
   void add_late_starts(std::vector<CuredFinding>& findings) const {
     for (LabelId id = 0; id < path_.by_label.size(); ++id) {
       const ProcessPath::Time& time = path_.by_label[id];
-      const bool is_warm_up = timeline_.steps().size() > 1 && time.in_first_step_ns == time.ns;
-      if (!labels_[id].is_late || is_warm_up ||
-          time.ns < std::max(path_.total_ns / kStallShare, kShortestStallNs))
+      if (!labels_[id].is_late ||
+          time.ns - time.in_first_step_ns < std::max(path_.later_ns() / kStallShare, kShortestStallNs))
         continue;
       const Part part = labels_.part(id);
       findings.push_back({finding(Fault::LateStart, part, short_name(part.name), time.stages, time.ns),
@@ -175,8 +174,7 @@ class PathFindings {
     std::map<SiteId, std::int64_t> by_site;
     std::int64_t cost_ns = 0;
     for (LabelId id = 0; id < path_.by_label.size(); ++id) {
-      const std::int64_t ns =
-          path_.by_label[id].ns - (timeline_.steps().size() > 1 ? path_.by_label[id].in_first_step_ns : 0);
+      const std::int64_t ns = path_.by_label[id].ns - path_.by_label[id].in_first_step_ns;
       if (ns == 0 || !is_overhead(labels_[id])) continue;
       by_cause[is_silence(labels_[id].cause) ? Cause::Host : labels_[id].cause] += ns;
       by_site[labels_[id].site] += labels_[id].site != 0 ? ns : 0;
@@ -185,7 +183,7 @@ class PathFindings {
     // A program that only makes CUDA calls is launch_bound, or has a stall.
     const std::int64_t outside_calls_ns = cost_ns - by_cause[Cause::CudaCall];
     if (by_cause[Cause::Operator] < cost_ns / 10 ||
-        outside_calls_ns < std::max(path_.total_ns / kHostBoundShare, kShortestHostBoundNs))
+        outside_calls_ns < std::max(path_.later_ns() / kHostBoundShare, kShortestHostBoundNs))
       return;
     const Site& site = timeline_.site(ranked(by_site, std::identity{}).front()->first);
     const Part part{.source = timeline_.text(site.source), .function = timeline_.text(site.function)};
@@ -201,8 +199,8 @@ class PathFindings {
   [[nodiscard]] bool matters(const Stall& stall) const {
     const std::size_t steps = timeline_.steps().size();
     // What happens only in a process's first step is warm-up.
-    if (steps > 1 && stall.in_first_step_ns > stall.ns / 5 * 4) return false;
-    if (stall.ns < std::max(path_.total_ns / kStallShare, kShortestStallNs)) return false;
+    if (stall.ns - stall.in_first_step_ns < std::max(path_.later_ns() / kStallShare, kShortestStallNs))
+      return false;
     if (stall.stages > 1) return true;
     // Once, it may be no more than a busy machine. Another profiler's bare gap may be its own doing.
     const Label& label = labels_[stall.largest];

@@ -12,6 +12,8 @@ namespace {
 // More than CUDA's queues hold.
 constexpr std::size_t kMostLaunches = 8192;
 
+constexpr std::string_view kExited = "has exited";
+
 std::string detail(const trace::TraceInfo& info, std::string_view key) {
   const auto found = std::ranges::find(info.details, key, &trace::Property::key);
   return found == info.details.end() ? "" : found->json;
@@ -20,7 +22,7 @@ std::string detail(const trace::TraceInfo& info, std::string_view key) {
 std::string death_of(const trace::TraceInfo& info) {
   if (!detail(info, "signal").empty()) return "was ended by signal " + detail(info, "signal");
   if (!detail(info, "exit_status").empty()) return "exited with status " + detail(info, "exit_status");
-  if (info.end == "exit" || info.end == "_exit") return "has exited";
+  if (info.end == "exit" || info.end == "_exit") return std::string(kExited);
   return info.end == "killed" ? "was killed" : "";
 }
 
@@ -37,7 +39,12 @@ void Standstills::merge(const Standstills& other) {
     const auto [place, added] = by_process.try_emplace(process, standstill);
     // What a stall found is the cause. Timeouts and kills follow from it.
     const auto weight = [](const Standstill& one) { return std::pair(one.has_stalled, one.unix_ns); };
-    if (weight(standstill) > weight(place->second)) place->second = standstill;
+    const auto has_recovered = [](const Standstill& later, const Standstill& earlier) {
+      return later.death == kExited && later.waits.empty() && later.unix_ns > earlier.unix_ns;
+    };
+    if (has_recovered(place->second, standstill)) continue;
+    if (has_recovered(standstill, place->second) || weight(standstill) > weight(place->second))
+      place->second = standstill;
   }
 }
 
@@ -126,7 +133,9 @@ Standstills StandstillVisitor::finish() const {
     const Launched& oldest = unfinished_launches_.begin()->second;
     if (!oldest.collective) standstill.endless_kernel = place({}, oldest.call.site);
     for (const auto& [correlation, launch] : unfinished_launches_) {
-      if (launch.collective) add_wait(standstill, *launch.collective);
+      if (!launch.collective) continue;
+      add_wait(standstill, *launch.collective);
+      break;  // the later ones are only queued
     }
   }
   Standstills all;

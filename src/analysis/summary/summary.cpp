@@ -79,7 +79,7 @@ Summary summarize_process(Timeline& timeline, const Request& request, std::int64
   for (LabelId id = 0; id < path.by_label.size() && !is_worker(timeline.info()); ++id)
     summary.layers.add_path_time(timeline.modules(), labels[id].module, path.by_label[id].ns);
   if (request.on_courses)
-    request.on_courses(graph.stages.empty() || timeline.steps().empty()
+    request.on_courses(graph.stages.empty() || timeline.row_count() == 0
                            ? trace.info.pid
                            : timeline.thread_of(graph.stages.front().thread).first,
                        path.courses);
@@ -150,8 +150,15 @@ std::vector<StepUsage> Summary::all_steps() const {
 
 Path Summary::path() const {
   Path path = explanation.path_through_workers();
-  collectives.pass_waits_on(path);
+  collectives.pass_waits_on(path, explanation.leaves_out_first_steps);
   return path;
+}
+
+std::optional<std::int64_t> Summary::transfer_ns() const {
+  if (collectives.matched() == 0) return {};
+  std::int64_t transfer = 0;
+  for (const auto& [cause, ns] : path().by_cause()) transfer += cause == Cause::Communication ? ns : 0;
+  return transfer;
 }
 
 std::vector<Finding> Summary::all_findings() const {
@@ -164,7 +171,7 @@ std::vector<Finding> Summary::all_findings() const {
   if (auto straggler = find_straggler(collectives.delays(), total_wall_ns))
     all.push_back(std::move(*straggler));
   merge_findings(all, findings);
-  explanation.complete(all, collectives.matched() != 0);
+  explanation.complete(all, transfer_ns());
   std::ranges::stable_sort(all, std::greater{},
                            [](const Finding& finding) { return finding.saving_ns.value_or(0); });
   add_memory_findings(pools, all);

@@ -84,10 +84,10 @@ struct Summary {
 
   // Over all traces. A wait for another rank or for a worker is given to what that one was doing.
   [[nodiscard]] Path path() const;
+  // The communication on that path. None unless the traces show ranks that wait for each other.
+  [[nodiscard]] std::optional<std::int64_t> transfer_ns() const;
   // None unless --what-if was given.
-  [[nodiscard]] std::optional<Prediction> prediction() const {
-    return explanation.prediction(collectives.matched() != 0);
-  }
+  [[nodiscard]] std::optional<Prediction> prediction() const { return explanation.prediction(transfer_ns()); }
   // The traces' findings and those of the whole job: a hang first, and then by their saving.
   [[nodiscard]] std::vector<Finding> all_findings() const;
   [[nodiscard]] std::set<std::string> gpu_models() const;  // of the devices that did work

@@ -52,6 +52,7 @@ void* replacement_for(void* handle, const ElfW(Sym) & symbol, std::string_view n
   if (name == "write") return reinterpret_cast<void*>(write_unless_pipe);
   if (name == "syscall") return reinterpret_cast<void*>(syscall_unless_pipe);
   void* in_dependencies = nullptr;
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): ELF's strings end in a null
   if (ELF64_ST_TYPE(symbol.st_info) == STT_FUNC) find_symbol(handle, name.data(), in_dependencies);
   return in_dependencies;
 }

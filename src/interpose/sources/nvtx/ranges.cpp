@@ -54,7 +54,8 @@ void push_named(const KeptText* domain, Text text, wire::Bytes arguments) {
 
   // Recording the first event of a forked child replaces the thread's state.
   if (thread != this_thread_state) [[unlikely]] {
-    if ((thread = thread_state()) == nullptr) return;
+    thread = thread_state();
+    if (thread == nullptr) return;
     thread->ranges[thread->range_depth] = range;
   }
   ++thread->range_depth;

@@ -17,8 +17,9 @@ Object* on_collection(Object* /*self*/, Object* phase_and_counts) {
   const Ref counts = Ref::borrow(api.PyTuple_GetItem(phase_and_counts, 1));
   Arguments<128> arguments;
   const auto add = [&](std::string_view key) {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): they are literals
     arguments.add(key, counts.item(key.data()).integer());
-  };  // NOLINT(bugprone-suspicious-stringview-data-usage): they are literals
+  };
   if (starting) {
     add(wire::argument::kGeneration);
     if (Recorder recorder; recorder) {

@@ -41,7 +41,9 @@ class ById {
   // Null if memory has run out.
   Item* find_or_add(std::uint64_t id) {
     Item*& link = link_to(id);
-    if (link == nullptr && (link = new Item) != nullptr) link->id = id;
+    if (link != nullptr) return link;
+    link = new Item;
+    if (link != nullptr) link->id = id;
     return link;
   }
 
