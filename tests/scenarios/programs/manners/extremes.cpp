@@ -81,7 +81,7 @@ void register_strings(long count) {
   const auto handle_of = [](long index) {
     return nvtxDomainRegisterStringA(nullptr, ("string " + std::to_string(index)).c_str());
   };
-  const nvtxStringHandle_t first = handle_of(0);
+  nvtxStringHandle_t first = handle_of(0);
   const std::size_t before = mallinfo2().uordblks;
   for (long index = 1; index < count; ++index) handle_of(index);
   std::printf("%zu\n", (mallinfo2().uordblks - before) / count);
