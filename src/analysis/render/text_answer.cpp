@@ -71,8 +71,8 @@ class Answer {
     if (path_.steps != 0) facts.push_back(counted(path_.steps, "step"));
     std::ranges::copy(summary_.gpu_models(), std::back_inserter(facts));
     if (!command.empty()) {
-      const std::string words = fmt::format("{} {}", without_folders(command.front()),
-                                            fmt::join(std::span(command).subspan(1), " "));
+      std::string words(without_folders(command.front()));
+      for (const std::string& word : std::span(command).subspan(1)) words.append(" ").append(word);
       text_ += terminal_.styled(elided(printable(words), terminal_.columns), Style::Bold) + '\n';
     }
     text_ += terminal_.wrapped("", fmt::to_string(fmt::join(facts, ", ")));
