@@ -51,7 +51,9 @@ class Made:
 
     def to_side_row(self, event):
         row = {"pid": event["pid"], "tid": 10_000_000 + len(self.events)}
-        self.events.append({"ph": "M", "name": "thread_sort_index", "args": {"sort_index": 8 * event["tid"] + 1}} | row)
+        self.events.append(
+            {"ph": "M", "name": "thread_sort_index", "args": {"sort_index": 8 * event["tid"] + 1}} | row
+        )
         event.update(row)
         return event
 

@@ -36,7 +36,10 @@ def test_communication_is_a_table_of_known_kernels_and_the_users_patterns(tmp_pa
         return [name for index, name in enumerate(COMMUNICATION + COMPUTE) if bits >> index & 1]
 
     assert named() == COMMUNICATION
-    assert named("--communication", "^my_ring", "--communication", "^none$") == [*COMMUNICATION, "my_ring_exchange"]
+    assert named("--communication", "^my_ring", "--communication", "^none$") == [
+        *COMMUNICATION,
+        "my_ring_exchange",
+    ]
     assert "regular expression" in refusal("report", path, "--communication", "(")
 
 
@@ -49,7 +52,10 @@ def test_one_devices_work_never_covers_anothers(tmp_path):
     gpu = report(made.save(tmp_path / "t.json"))["traces"][0]["gpu"]
 
     keys = ("span_us", "compute_us", "exposed_communication_us", "overlap_pct")
-    assert [pick(device, "device", *keys) for device in gpu["devices"]] == [(0, 90, 30, 60, 25), (1, 100, 100, 0, None)]
+    assert [pick(device, "device", *keys) for device in gpu["devices"]] == [
+        (0, 90, 30, 60, 25),
+        (1, 100, 100, 0, None),
+    ]
     assert pick(gpu, *keys) == (190, 130, 60, 25)
 
 
@@ -73,7 +79,10 @@ def test_a_merged_file_has_the_straggler_and_exposure_of_its_ranks(tmp_path, lab
     result = report(path)
 
     devices = result["traces"][0]["gpu"]["devices"]
-    assert [pick(gpu, "rank", "device", "exposed_communication_us") for gpu in devices] == [(0, 0, 850), (1, 0, 50)]
+    assert [pick(gpu, "rank", "device", "exposed_communication_us") for gpu in devices] == [
+        (0, 0, 850),
+        (1, 0, 50),
+    ]
     findings = by(result["findings"], "kind")
     assert findings["exposed_communication"]["cost_us"] == 900
     assert "rank 1" in findings["straggler"]["message"]

@@ -66,7 +66,9 @@ def test_emit_nvtx_changes_no_figure(tmp_path, backwards):
 def test_a_range_around_backward_holds_what_autograds_thread_launches(tmp_path):
     made = Made()
     for thread, start, sequence, duration in [(1, 0, 5, 200), (2, 10, 900, 30)]:
-        made.span("cpu_op", "aten::mm", start, 5, tid=thread, **{"Sequence number": sequence, "Fwd thread id": 0})
+        made.span(
+            "cpu_op", "aten::mm", start, 5, tid=thread, **{"Sequence number": sequence, "Fwd thread id": 0}
+        )
         made.span("user_annotation", f"backward {thread}", 100, 900, tid=thread)
         at = 200 * thread
         made.span("cpu_op", BACKWARD, at, 50, tid=9, **{"Sequence number": sequence, "Fwd thread id": thread})
@@ -132,7 +134,9 @@ def test_only_a_compilation_inside_the_trace_is_a_recompile(tmp_path, pause, fou
 def test_work_of_another_accelerator_counts_and_unknown_events_are_counted(tmp_path):
     made = Made()
     made.span("cpu_op", "aten::mm", 0, 50)
-    made.work(made.span("xpu_runtime", "urEnqueueKernelLaunch", 10, 5, correlation=1), "kernel", "gemm", 20, 40)
+    made.work(
+        made.span("xpu_runtime", "urEnqueueKernelLaunch", 10, 5, correlation=1), "kernel", "gemm", 20, 40
+    )
     made.span("npu_task", "matmul", 100, 5)
     del made.span("", "matmul", 200, 5)["cat"]
     made.span("Trace", "PyTorch Profiler (0)", 0, 300)

@@ -14,7 +14,9 @@ def one_kernel(start=10, **top):
     return made
 
 
-@pytest.mark.parametrize("defect", ["inf", "-inf", "nan", "-nan", "", r'"C:\users\tom\new"', r'[1, inf, "inf"]'])
+@pytest.mark.parametrize(
+    "defect", ["inf", "-inf", "nan", "-nan", "", r'"C:\users\tom\new"', r'[1, inf, "inf"]']
+)
 @pytest.mark.parametrize("padding", [0, 8000, 200_000])
 def test_kinetos_defects_are_read(tmp_path, defect, padding):
     path = tmp_path / "t.json"
@@ -102,4 +104,6 @@ def test_overlapping_dumps_count_each_event_once(out):
         steps = [pick(step, "step", "kernels") for trace in result["traces"] for step in trace["steps"]]
         assert steps == [(number, 2) for number in range(1, 11)]
         assert result["kernels"][0]["count"] == 20
-        assert [pick(row, "count", "total_us") for row in result["ranges"] if row["name"] == "train"] == [(1, 1000)]
+        assert [pick(row, "count", "total_us") for row in result["ranges"] if row["name"] == "train"] == [
+            (1, 1000)
+        ]
