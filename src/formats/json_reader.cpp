@@ -20,7 +20,7 @@ using Kind = JsonValue::Kind;
 
 constexpr std::int64_t kFirstNamedId = 2'000'000'000;  // for pids and tids that are words
 
-JsonValue find(const std::vector<JsonMember>& members, std::string_view key) {
+JsonValue find(std::span<const JsonMember> members, std::string_view key) {
   const auto found = std::ranges::find(members, key, &JsonMember::key);
   return found == members.end() ? JsonValue{} : found->value;
 }
@@ -186,7 +186,7 @@ class Reader {
   trace::FrameId frame_id(const JsonValue& id) { return id.kind == Kind::Null ? 0 : frame_ids_.id(id.text); }
 
   void read_frame(const std::string& id) {
-    const auto& members = json_.record().members;
+    const auto members = json_.record().members;
     begin();
     sink_.frame({.id = frame_ids_.id(id),
                  .parent = frame_id(find(members, "parent")),
@@ -203,10 +203,9 @@ class Reader {
   void read_events() {
     begin();
     has_events_ = true;
-    json_.elements([this] {
-      if (json_.peek() == '{') return read_entry(json_.record());
-      json_.value();
-      throw not_a_trace("an event must be an object");
+    json_.records([this](const JsonRecord* record) {
+      if (record == nullptr) throw not_a_trace("an event must be an object");
+      read_entry(*record);
     });
   }
 
@@ -250,7 +249,7 @@ class Reader {
     return number;
   }
 
-  void read_event(const Entry& entry, const std::vector<JsonMember>& args) {
+  void read_event(const Entry& entry, std::span<const JsonMember> args) {
     trace::Event event{.instant = entry.ph.text != "X", .name = entry.name.text};
     set_category(event, entry.cat.text);
     if (event.instant && entry.cat.text.empty() && event.name == "[memory]")
@@ -270,7 +269,7 @@ class Reader {
     sink_.event(event);
   }
 
-  void read_arguments(const std::vector<JsonMember>& args) {
+  void read_arguments(std::span<const JsonMember> args) {
     arguments_.clear();
     for (const auto& [key, value] : args) {
       trace::Argument& argument = arguments_.emplace_back();
@@ -280,7 +279,7 @@ class Reader {
   }
 
   // Its begin says all. False if it is another tool's.
-  bool read_sample(const Entry& entry, const std::vector<JsonMember>& args) {
+  bool read_sample(const Entry& entry, std::span<const JsonMember> args) {
     read_arguments(args);
     const trace::Event span{
         .pid = row_id(entry.pid, {}), .start_ns = time(entry.ts, "ts"), .frame = frame_id(entry.sf)};
@@ -309,7 +308,7 @@ class Reader {
                 .time_ns = time(entry.ts, "ts")});
   }
 
-  void read_metadata(const Entry& entry, const std::vector<JsonMember>& args) {
+  void read_metadata(const Entry& entry, std::span<const JsonMember> args) {
     trace::Track track{.pid = row_id(entry.pid, {}),
                        .name = find(args, "name").text,
                        .label = find(args, "labels").text,

@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "support/json_mending.hpp"
+#include "support/pipeline.hpp"
 #include "support/text.hpp"
 
 namespace kerntap {
@@ -19,6 +20,7 @@ using Kind = JsonValue::Kind;
 
 constexpr std::size_t kFirstWindow = 8 << 10;  // fresh pages are much of what a small file costs
 constexpr std::size_t kWindow = 128 << 10;
+constexpr std::size_t kMostSpareWindows = 4;
 constexpr std::string_view kCut = "the file ends in the middle: it was cut, or is still being written";
 
 template <class Number>
@@ -50,14 +52,18 @@ std::string JsonValue::json() const { return kind == Kind::String ? json_string(
 // NOLINTBEGIN(readability-identifier-naming,bugprone-derived-method-shadowing-base-method)
 class JsonStream::Parser : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Parser> {
  public:
-  JsonRecord record;
+  // Each parse appends to what was kept.
+  std::vector<JsonMember> members;
+  std::vector<JsonMember> args;
+  std::size_t kept_members = 0;
+  std::size_t kept_args = 0;
 
   rapidjson::ParseResult parse(const char* text, char* copy, bool flatten) {
     constexpr unsigned kFlags = rapidjson::kParseInsituFlag | rapidjson::kParseStopWhenDoneFlag |
                                 rapidjson::kParseNumbersAsStringsFlag | rapidjson::kParseNanAndInfFlag;
-    record.members.clear();
-    record.args.clear();
-    into_ = &record.members;
+    members.resize(kept_members);
+    args.resize(kept_args);
+    into_ = &members;
     key_ = {};
     depth_ = 0;
     flat_depth_ = flatten ? 1 : 0;
@@ -79,7 +85,7 @@ class JsonStream::Parser : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>
   bool StartObject() {
     if (depth_ == 1 && flat_depth_ == 1 && key_ == "args") {
       flat_depth_ = 2;
-      into_ = &record.args;
+      into_ = &args;
     }
     return StartArray();
   }
@@ -90,7 +96,7 @@ class JsonStream::Parser : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>
   bool EndObject(unsigned size) {
     if (depth_ != 2 || flat_depth_ != 2) return EndArray(size);
     depth_ = flat_depth_ = 1;
-    into_ = &record.members;
+    into_ = &members;
     return true;
   }
   bool EndArray(unsigned /*size*/) {
@@ -114,6 +120,21 @@ class JsonStream::Parser : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>
 };
 // NOLINTEND(readability-identifier-naming,bugprone-derived-method-shadowing-base-method)
 
+// Elements that were parsed ahead. Their texts are in this batch or a later one, or in the current window.
+struct JsonStream::Batch {
+  struct Element {
+    std::size_t members_end = 0;
+    std::size_t args_end = 0;
+    Place place;
+    bool is_object = false;
+  };
+
+  std::vector<Element> elements;
+  std::vector<JsonMember> members;
+  std::vector<JsonMember> args;
+  std::deque<std::string> texts;
+};
+
 JsonStream::JsonStream(const std::filesystem::path& path)
     : path_(path), input_(path), parser_(std::make_unique<Parser>()) {
   refill();
@@ -125,14 +146,26 @@ JsonStream::JsonStream(const std::filesystem::path& path)
 
 JsonStream::~JsonStream() = default;
 
+void JsonStream::replace_window() {
+  for (std::string* window : {&text_, &copy_}) {
+    window->swap(kept_texts_.emplace_back());
+    if (spare_windows_.empty()) continue;
+    window->swap(spare_windows_.back());
+    spare_windows_.pop_back();
+  }
+}
+
 bool JsonStream::refill() {
   if (exhausted_) return false;
   earlier_lines_ += count_lines({text_.data(), at_});
   earlier_bytes_ += at_;
   size_ -= at_;
-  std::memmove(text_.data(), text_.data() + std::exchange(at_, 0), size_);
+  const char* rest = text_.data() + std::exchange(at_, 0);
+  if (std::exchange(is_window_lent_, false)) replace_window();
+  if (text_.size() < size_) text_.resize(size_);
+  std::memmove(text_.data(), rest, size_);
   if (size_ >= kLargestValue)
-    throw failure(fmt::format("one value is larger than {} MiB", kLargestValue >> 20));
+    throw failure_at(here(), fmt::format("one value is larger than {} MiB", kLargestValue >> 20));
   const std::size_t usual = earlier_bytes_ < kWindow ? kFirstWindow : kWindow;
   const std::size_t wanted = std::clamp(4 * size_, usual, kLargestValue);
   text_.resize(wanted);
@@ -156,8 +189,9 @@ bool JsonStream::parse_mended(bool flatten) {
   // Kineto's events are small. A quote out of place would have this search the whole file.
   while (!mended && size_ - at_ < kWindow && refill()) mended = mend();
   if (!mended) return false;
-  mended_copy_ = mended_ = std::move(mended->text);
-  if (parser_->parse(mended_.data(), mended_copy_.data(), flatten).IsError()) return false;
+  if (!keeps_values_) kept_texts_.clear();
+  const std::string& text = kept_texts_.emplace_back(std::move(mended->text));
+  if (parser_->parse(text.data(), kept_texts_.emplace_back(text).data(), flatten).IsError()) return false;
   at_ += mended->replaced;
   return true;
 }
@@ -174,31 +208,42 @@ void JsonStream::parse(bool flatten) {
   at_ = std::min(size_, at_ + parsed);
   if (!result.IsError()) return;
   if (result.Code() == rapidjson::kParseErrorTermination) {
-    throw failure(fmt::format("nested more than {} levels deep", kDeepestNesting));
+    throw failure_at(here(), fmt::format("nested more than {} levels deep", kDeepestNesting));
   }
-  throw failure(reached_end ? kCut : fmt::format("invalid JSON: {}", GetParseError_En(result.Code())));
+  throw failure_at(here(),
+                   reached_end ? kCut : fmt::format("invalid JSON: {}", GetParseError_En(result.Code())));
 }
 
 JsonValue JsonStream::value() {
   peek();
   parse(false);
-  return parser_->record.members.front().value;
+  return parser_->members.front().value;
 }
 
-const JsonRecord& JsonStream::record() {
+JsonRecord JsonStream::record() {
   if (peek() != '{') throw unexpected("'{'");
   parse(true);
-  return parser_->record;
+  return {parser_->members, parser_->args};
+}
+
+// Both say whether an item follows.
+bool JsonStream::open_sequence(char open, char close) {
+  if (peek() != open) throw unexpected(fmt::format("'{}'", open));
+  ++at_;
+  if (peek() != close) return true;
+  ++at_;
+  return false;
+}
+
+bool JsonStream::continue_sequence(char close) {
+  const char next = peek();
+  if (next != ',' && next != close) throw unexpected(fmt::format("',' or '{}'", close));
+  ++at_;
+  return next == ',';
 }
 
 void JsonStream::sequence(char open, char close, const std::function<void()>& visit) {
-  if (peek() != open) throw unexpected(fmt::format("'{}'", open));
-  ++at_;
-  if (peek() != close) {
-    for (visit(); peek() == ','; visit()) ++at_;
-    if (peek() != close) throw unexpected(fmt::format("',' or '{}'", close));
-  }
-  ++at_;
+  for (bool has_more = open_sequence(open, close); has_more; has_more = continue_sequence(close)) visit();
 }
 
 void JsonStream::members(const std::function<void(const std::string&)>& visit) {
@@ -213,6 +258,57 @@ void JsonStream::members(const std::function<void(const std::string&)>& visit) {
 
 void JsonStream::elements(const std::function<void()>& visit) { sequence('[', ']', visit); }
 
+bool JsonStream::fill(Batch& batch) {
+  for (std::string& text : batch.texts) {
+    if (text.size() == kWindow && spare_windows_.size() < kMostSpareWindows)
+      spare_windows_.push_back(std::move(text));
+  }
+  batch.texts.clear();
+  batch.elements.clear();
+  const auto hand_over = [&] {
+    batch.members.swap(parser_->members);
+    batch.args.swap(parser_->args);
+    batch.texts.swap(kept_texts_);
+    parser_->kept_members = parser_->kept_args = 0;
+  };
+  bool has_more = true;
+  try {
+    for (const std::uint64_t end = earlier_bytes_ + at_ + kWindow; has_more && earlier_bytes_ + at_ < end;) {
+      const bool is_object = peek() == '{';
+      parse(is_object);
+      parser_->kept_members = parser_->members.size();
+      parser_->kept_args = parser_->args.size();
+      batch.elements.push_back({parser_->kept_members, parser_->kept_args, here(), is_object});
+      is_window_lent_ = true;
+      has_more = continue_sequence(']');
+    }
+  } catch (...) {
+    hand_over();
+    throw;
+  }
+  hand_over();
+  return has_more;
+}
+
+void JsonStream::records(const std::function<void(const JsonRecord*)>& visit) {
+  if (!open_sequence('[', ']')) return;
+  keeps_values_ = true;
+  in_pipeline<Batch>([this](Batch& batch) { return fill(batch); },
+                     [&](const Batch& batch) {
+                       Batch::Element last;
+                       for (const Batch::Element& element : batch.elements) {
+                         const JsonRecord record{
+                             std::span(batch.members).first(element.members_end).subspan(last.members_end),
+                             std::span(batch.args).first(element.args_end).subspan(last.args_end)};
+                         visited_ = element.place;
+                         visit(element.is_object ? &record : nullptr);
+                         last = element;
+                       }
+                     });
+  keeps_values_ = is_window_lent_ = false;
+  visited_.reset();
+}
+
 void JsonStream::expect_end() {
   peek();
   if (at_ != size_) throw unexpected("the end of the file");
@@ -220,14 +316,18 @@ void JsonStream::expect_end() {
 }
 
 Error JsonStream::unexpected(std::string_view wanted) {
-  if (at_ == size_) return failure(kCut);
-  return failure(fmt::format("expected {} but found '{}'", wanted, printable({&text_[at_], 1})));
+  if (at_ == size_) return failure_at(here(), kCut);
+  return failure_at(here(), fmt::format("expected {} but found '{}'", wanted, printable({&text_[at_], 1})));
 }
 
 Error JsonStream::failure(std::string_view what) const {
+  return failure_at(visited_ ? *visited_ : here(), what);
+}
+
+Error JsonStream::failure_at(const Place& place, std::string_view what) const {
   return Error(fmt::format("{}: line {} (byte {}): {}", printable(path_.string()),
-                           earlier_lines_ + count_lines({text_.data(), at_}) + 1, earlier_bytes_ + at_,
-                           what));
+                           place.earlier_lines + count_lines(place.in_window) + 1,
+                           place.earlier_bytes + place.in_window.size(), what));
 }
 
 }  // namespace kerntap

@@ -3,10 +3,12 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -51,8 +53,8 @@ struct JsonMember {
 
 // One object, flattened: its members, and those of its member "args".
 struct JsonRecord {
-  std::vector<JsonMember> members;
-  std::vector<JsonMember> args;
+  std::span<const JsonMember> members;
+  std::span<const JsonMember> args;
 };
 
 // What a call returns is valid until the next call. Every failure names the file and the place.
@@ -67,21 +69,37 @@ class JsonStream {
   // The first character of what comes next; 0 at the end.
   char peek();
   JsonValue value();
-  const JsonRecord& record();
+  JsonRecord record();
   // Each visit must read one value.
   void members(const std::function<void(const std::string& key)>& visit);
   void elements(const std::function<void()>& visit);
+  // The same for a long array of objects, which another thread parses ahead. An element that is no object is
+  // null. A visit may call `failure` and nothing else.
+  void records(const std::function<void(const JsonRecord*)>& visit);
   void expect_end();
 
   [[nodiscard]] Error failure(std::string_view what) const;
 
  private:
   class Parser;
+  struct Batch;
 
+  struct Place {
+    std::string_view in_window;  // up to here
+    std::uint64_t earlier_bytes = 0;
+    std::uint64_t earlier_lines = 0;
+  };
+
+  void replace_window();
   bool refill();
   void parse(bool flatten);
   bool parse_mended(bool flatten);
   void sequence(char open, char close, const std::function<void()>& visit);
+  bool open_sequence(char open, char close);
+  bool continue_sequence(char close);
+  bool fill(Batch& batch);
+  [[nodiscard]] Place here() const { return {{text_.data(), at_}, earlier_bytes_, earlier_lines_}; }
+  [[nodiscard]] Error failure_at(const Place& place, std::string_view what) const;
   [[nodiscard]] Error unexpected(std::string_view wanted);
 
   std::filesystem::path path_;
@@ -90,13 +108,18 @@ class JsonStream {
   // Parsing in place spoils the text, so it works on a copy: a value cut by the window is tried again.
   std::string text_;
   std::string copy_;
-  std::string mended_;
-  std::string mended_copy_;
+  // What values still point into: mended texts, and during `records` the windows that have been passed.
+  std::deque<std::string> kept_texts_;
+  std::vector<std::string> spare_windows_;
+  bool keeps_values_ = false;
+  bool is_window_lent_ = false;  // a batch points into it
   std::size_t at_ = 0;
   std::size_t size_ = 0;
   bool exhausted_ = false;
   std::uint64_t earlier_bytes_ = 0;
   std::uint64_t earlier_lines_ = 0;
+  // The visiting thread's own, away from what the parsing one writes.
+  alignas(64) std::optional<Place> visited_;
 };
 
 }  // namespace kerntap

@@ -9,6 +9,6 @@ support = declare_dependency(
     'json_stream.cpp', 'text.cpp',
     include_directories: src_include,
     cpp_args: support_args,
-    dependencies: [fmt, isal],
+    dependencies: [fmt, isal, threads],
   ),
 )

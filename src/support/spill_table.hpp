@@ -51,14 +51,21 @@ class SpillTable {
   };
 
   Page* load(std::uint64_t number, bool create) {
-    if (last_ != nullptr && last_->number == number) return last_;
+    return last_ != nullptr && last_->number == number ? last_ : look_up(number, create);
+  }
+
+  [[gnu::noinline]] Page* look_up(std::uint64_t number, bool create) {
     if (!create && !places_.contains(number)) return nullptr;
     Place& place = places_[number];
     if (place.page == nullptr) {
       Page& page = take_page();
       page.number = number;
       page.is_dirty = false;
-      place.offset == kNowhere ? page.entries.fill({}) : file_.read(place.offset, page.bytes());
+      if (place.offset != kNowhere) {
+        file_.read(place.offset, page.bytes());
+      } else if (evictions_ != 0) {
+        page.entries = {};
+      }
       place.page = &page;
     }
     return last_ = place.page;

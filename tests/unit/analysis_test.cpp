@@ -100,14 +100,72 @@ TEST_CASE("a value is read whole wherever the window cuts it") {
     std::string seen;
     json.elements([&] {
       if (json.peek() != '{') return void(seen += json.value().text);
-      const JsonRecord& record = json.record();
-      for (const auto* members : {&record.members, &record.args}) {
-        for (const auto& [key, value] : *members) seen.append(key).append("=").append(value.text).append(" ");
+      const JsonRecord record = json.record();
+      for (const auto members : {record.members, record.args}) {
+        for (const auto& [key, value] : members) seen.append(key).append("=").append(value.text).append(" ");
       }
     });
     json.expect_end();
     REQUIRE(seen == "a=x\né\xf0\x9f\x98\x80 d=-1.5e3 b=[1, {\"c\":true}] 12345null");
   }
+}
+
+namespace {
+
+// Many windows of elements, each on a line of its own. Some are longer than a window, and some need mending.
+void write_elements(const std::filesystem::path& path, int count, std::string_view ending) {
+  std::ofstream file(path);
+  file << '[';
+  for (int number = 0; number < count; ++number) {
+    file << R"({"n":)" << number << R"(,"args":{"text":")"
+         << std::string(number % 5000 == 7 ? 300'000 : 20, 'x') << number << R"(","rate":)"
+         << (number % 1000 == 3 ? "inf" : "1") << "}},\n";
+  }
+  file << ending;
+}
+
+}  // namespace
+
+TEST_CASE("elements that are parsed ahead come whole and in order", "[threads]") {
+  const TemporaryPath file(".json");
+  write_elements(file.path, 30'000, "7]");
+  JsonStream json(file.path);
+  int whole = 0;
+  int others = 0;
+  json.records([&](const JsonRecord* record) {
+    if (record == nullptr) return void(++others);
+    if (record->members.size() == 1 && record->members[0].value.integer() == whole &&
+        record->args.size() == 2 && record->args[0].value.text.ends_with("x" + std::to_string(whole)))
+      ++whole;
+  });
+  json.expect_end();
+  REQUIRE(whole == 30'000);
+  REQUIRE(others == 1);
+}
+
+TEST_CASE("a failure names its own line, however far parsing has got", "[threads]") {
+  const TemporaryPath file(".json");
+  write_elements(file.path, 30'000, "{} {}]");
+  const auto failure_with = [&](int refused, int& visits) -> std::string {
+    JsonStream json(file.path);
+    try {
+      json.records([&](const JsonRecord*) {
+        if (++visits == refused) throw json.failure("refused");
+      });
+    } catch (const Error& error) {
+      return error.what();
+    }
+    return "";
+  };
+  for (const int refused : {1, 9, 12'345, 30'000}) {
+    int visits = 0;
+    REQUIRE_THAT(failure_with(refused, visits), Catch::Contains(": line " + std::to_string(refused) + " ("));
+    REQUIRE(visits == refused);
+  }
+  int visits = 0;
+  REQUIRE_THAT(failure_with(0, visits),
+               Catch::Contains("line 30001 (") && Catch::Contains("expected ',' or ']'"));
+  REQUIRE(visits == 30'001);
 }
 
 TEST_CASE("any bytes in names survive writing and reading") {
