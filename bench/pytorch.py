@@ -66,7 +66,7 @@ def worker(
 
 def compare(work: str, ours: list[float], theirs: list[float], unit: str, limit: float | None) -> Row:
     found = ratio(ours, theirs)
-    measured = f"{found} times: {Spread.of(ours).median:.4g} against {Spread.of(theirs).median:.4g} {unit}"
+    measured = f"{found} times: {Spread.of(ours).median:.5g} against {Spread.of(theirs).median:.5g} {unit}"
     if limit is None:
         return Row(work, measured)
     above_noise = Spread.of(ours).median > 0 and Spread.of(theirs).median > 0

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import json
+import os
 import re
 import shutil
 import signal
@@ -121,15 +122,28 @@ def recorded(worker: subprocess.Popen, request: str, *options: str) -> float:
     return seconds
 
 
+def keep_apart(launcher: int) -> bool:
+    """Some schedulers wake the sampler on the program's core though another is idle."""
+    first, *others = sorted(os.sched_getaffinity(0))
+    for pid in children_of(launcher) if others else ():
+        is_collector = Path(f"/proc/{pid}/exe").resolve() == KERNTAP
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            os.sched_setaffinity(int(thread.name), others if is_collector else [first])
+    return bool(others)
+
+
 def step_rows(scratch: Path, quick: bool) -> Iterator[Row]:
     samples, rounds = (1, 1) if quick else (15, 5)
     program = [sys.executable, ROOT / "bench" / "sampling_worker.py"]
     with started([KERNTAP, "-q", "-o", scratch / "steps", "--capture", "trigger", *program]) as worker:
         ask(worker, "0 10")
-        for work, request in (
-            ("A CPU training step", "0 8"),
-            ("The same, with a long Python loop", "200000 4"),
+        for work, request, prepare in (
+            ("A CPU training step", "0 8", None),
+            ("The same, with a long Python loop", "200000 4", None),
+            ("The first, with the collector kept on another core", "0 8", keep_apart),
         ):
+            if prepare and not prepare(worker.pid):
+                continue
             variants = {mode: partial(recorded, worker, request, "--sample", mode) for mode in ("1ms", "off")}
             times = medians(variants, samples, rounds)
             slowdown = ratio(times["1ms"], times["off"])

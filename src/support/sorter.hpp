@@ -48,6 +48,7 @@ class Sorter {
  private:
   static constexpr std::size_t kBlock = 64 << 10;
   static constexpr std::size_t kFewEntries = 4096;
+  static constexpr std::size_t kShortestStretch = 8;  // on average
 
   struct Entry {
     Item item;
@@ -68,9 +69,24 @@ class Sorter {
     bool operator()(const Run* a, const Run* b) const { return b->head.item < a->head.item; }
   };
 
+  // A trace is mostly long stretches that are in order, one for each thread or stream. Those are only merged.
   void sort() {
     const auto earlier = [](const Entry& a, const Entry& b) { return a.item < b.item; };
-    if (!std::ranges::is_sorted(entries_, earlier)) std::ranges::stable_sort(entries_, earlier);
+    std::vector bounds{entries_.begin()};
+    while (bounds.back() != entries_.end()) {
+      if (bounds.size() > entries_.size() / kShortestStretch + 1)
+        return std::stable_sort(entries_.begin(), entries_.end(), earlier);
+      bounds.push_back(std::is_sorted_until(bounds.back(), entries_.end(), earlier));
+    }
+    const std::size_t stretches = bounds.size() - 1;
+    for (std::size_t width = 1; width < stretches; width *= 2) {
+      for (std::size_t left = 0; left + width < stretches; left += 2 * width) {
+        const auto middle = bounds[left + width];
+        const auto end = bounds[std::min(left + 2 * width, stretches)];
+        std::inplace_merge(std::upper_bound(bounds[left], middle, *middle, earlier), middle,
+                           std::lower_bound(middle, end, middle[-1], earlier), earlier);
+      }
+    }
   }
 
   void spill() {

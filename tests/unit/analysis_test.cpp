@@ -90,6 +90,25 @@ TEST_CASE("the sorter agrees with std::sort whether or not it spills") {
   }
 }
 
+TEST_CASE("the sorter merges stretches that are in order, and keeps equal items as they came") {
+  std::mt19937 random(4);
+  for (const int stretches : {0, 1, 2, 3, 7, 16, 45}) {
+    std::vector<std::pair<int, std::string>> expected;
+    Sorter<int> sorter;
+    for (int stretch = 0; stretch < stretches; ++stretch) {
+      int key = static_cast<int>(random() % 200);
+      for (auto left = 10 + random() % 90; left != 0; --left) {
+        key += static_cast<int>(random() % 3);
+        sorter.add(key, expected.emplace_back(key, std::to_string(expected.size())).second);
+      }
+    }
+    std::vector<std::pair<int, std::string>> sorted;
+    while (const int* key = sorter.next()) sorted.emplace_back(*key, sorter.bytes());
+    std::ranges::stable_sort(expected, {}, &std::pair<int, std::string>::first);
+    CHECK((sorted == expected));
+  }
+}
+
 TEST_CASE("a value is read whole wherever the window cuts it") {
   const std::string values =
       R"({"a":"x\n\u00e9\ud83d\ude00","args":{"b":[1, {"c":true}]},"d":-1.5e3},12345,null])";
