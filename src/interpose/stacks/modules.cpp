@@ -106,21 +106,22 @@ void locate(Definer definer, std::span<void* const> addresses, std::span<wire::N
   std::ranges::transform(addresses, frames.begin(), [](void* address) {
     return wire::NativeFrame{reinterpret_cast<std::uintptr_t>(address) & kAddressMask, 0};
   });
+  std::size_t unclaimed = frames.size();
   auto claim_frames = [&](const dl_phdr_info& module) {
     const Extent extent = code_extent(module);
     wire::Id id = 0;
     for (wire::NativeFrame& frame : frames) {
       if (frame.module != 0 || frame.address <= extent.begin || frame.address > extent.end) continue;
       if (id == 0) id = define_module(definer, module, extent);
-      if (id != 0) frame = {(frame.address - module.dlpi_addr) & kAddressMask, id};
+      if (id == 0) continue;
+      frame = {(frame.address - module.dlpi_addr) & kAddressMask, id};
+      --unclaimed;
     }
+    return unclaimed == 0;
   };
-  dl_iterate_phdr(
-      [](dl_phdr_info* module, std::size_t, void* claim) {
-        (*static_cast<decltype(claim_frames)*>(claim))(*module);
-        return 0;
-      },
-      &claim_frames);
+  dl_iterate_phdr([](dl_phdr_info* module, std::size_t,
+                     void* claim) { return (*static_cast<decltype(claim_frames)*>(claim))(*module) ? 1 : 0; },
+                  &claim_frames);
 }
 
 void after_dlclose() {
