@@ -91,6 +91,7 @@ struct Fit {
   double shift_variance = 0;
   double variance = 0;  // of one more kernel's move about the shift
   double log_likelihood = 0;
+  double weight = 1;  // among the mixes
 };
 
 // Weighted least squares, for one way to divide the noise between kernels and launches.
@@ -119,31 +120,36 @@ Fit fit(const Witnesses& witnesses, double whole_kernel_part, double launch_vari
 // The noise of single launches averages out in a kernel that runs often; that of a kernel as a whole, as from
 // where its data lies, does not. The witnesses seldom settle which it is, so each mix counts by its
 // likelihood.
-Fit fit(const Witnesses& witnesses, double launch_variance) {
+std::vector<Fit> fit_each_mix(const Witnesses& witnesses, double launch_variance) {
   std::vector<Fit> fits;
   fits.reserve(kWholeKernelParts.size());
   for (const double part : kWholeKernelParts) fits.push_back(fit(witnesses, part, launch_variance));
   const double best = std::ranges::max(fits, {}, &Fit::log_likelihood).log_likelihood;
-  Fit mean;
   double weights = 0;
-  for (const Fit& one : fits) {
-    const double weight = std::exp(one.log_likelihood - best);
-    weights += weight;
-    for (double Fit::* field : {&Fit::shift, &Fit::shift_variance, &Fit::variance})
-      mean.*field += (one.*field - mean.*field) * weight / weights;
-  }
-  return mean;
+  for (Fit& one : fits) weights += one.weight = std::exp(one.log_likelihood - best);
+  for (Fit& one : fits) one.weight /= weights;
+  return fits;
 }
 
 // With no `launch_variance`, the bar is that of the shift alone.
 Allowance gpu_allowance(Witnesses witnesses, std::optional<double> launch_variance, double chance) {
   if (witnesses.size() < kFewWitnesses) return {witnesses.size() < 2 ? 0 : shift_of_few(witnesses), 0};
   drop_outliers(witnesses);
-  const Fit found = fit(witnesses, launch_variance.value_or(1));
-  const double variance = found.shift_variance + (launch_variance ? found.variance : 0);
+  const auto bar_of = [&](const Fit& one) {
+    const double variance = one.shift_variance + (launch_variance ? one.variance : 0);
+    return errors_for(std::min(chance / one.weight, 0.5), witnesses.size() - 1) * std::sqrt(variance);
+  };
+  Fit mean;
+  double bar = 0;
+  for (const Fit& one : fit_each_mix(witnesses, launch_variance.value_or(1))) {
+    for (double Fit::* field : {&Fit::shift, &Fit::shift_variance, &Fit::variance})
+      mean.*field += one.*field * one.weight;
+    // An unlikely mix with much noise hardly moves the mean, but may cause most false alarms.
+    if (one.weight > chance) bar = std::max(bar, bar_of(one));
+  }
   // A shift that chance explains would only add its own error.
-  const bool is_shifted = found.shift * found.shift > 4 * found.shift_variance;
-  return {is_shifted ? found.shift : 0, errors_for(chance, witnesses.size() - 1) * std::sqrt(variance)};
+  const bool is_shifted = mean.shift * mean.shift > 4 * mean.shift_variance;
+  return {is_shifted ? mean.shift : 0, std::max(bar, bar_of(mean))};
 }
 
 // Each operator has one vote, however short: a larger model slows the long ones, a slow machine all of them.
