@@ -37,7 +37,8 @@ void sort_by_size(std::vector<Regression>& regressions) {
 // With no line to go by, the counts are one regression, and each slower kernel or operator is another.
 std::vector<Regression> group_parts(std::vector<Failure> failures) {
   // A change that several lines could explain goes to one that is known to have changed.
-  std::ranges::stable_partition(failures, [](const Failure& one) { return one.change.sources.size() < 2; });
+  std::stable_partition(failures.begin(), failures.end(),
+                        [](const Failure& one) { return one.change.sources.size() < 2; });
   std::map<std::pair<std::string, std::string>, Regression> groups;
   for (Failure& failure : failures) {
     const Change& change = failure.change;
@@ -57,12 +58,13 @@ std::vector<Regression> group_parts(std::vector<Failure> failures) {
 
 // More work in the forward pass is more work at the line that calls backward(), which has not changed.
 void fold_backward_pass(std::vector<Regression>& regressions) {
-  const auto backward = std::ranges::stable_partition(
-      regressions, [](const Regression& one) { return std::ranges::none_of(one.failures, is_backward); });
-  if (backward.size() == regressions.size()) return;
-  for (Regression& one : backward)
-    std::ranges::move(one.failures, std::back_inserter(regressions[0].failures));
-  regressions.erase(backward.begin(), backward.end());
+  const auto backward = std::stable_partition(
+      regressions.begin(), regressions.end(),
+      [](const Regression& one) { return std::ranges::none_of(one.failures, is_backward); });
+  if (backward == regressions.begin()) return;
+  for (auto one = backward; one != regressions.end(); ++one)
+    std::ranges::move(one->failures, std::back_inserter(regressions[0].failures));
+  regressions.erase(backward, regressions.end());
 }
 
 void place_total(Failure total, std::vector<Regression>& regressions) {
@@ -114,12 +116,11 @@ std::vector<Regression> group_by_line(std::vector<Failure> failures) {
     return std::pair(measure == Measure::Bytes || measure >= Measure::Peak ? 0 : added_count(one.change),
                      added_time(one.change));
   });
-  const auto rest =
-      std::ranges::stable_partition(failures, [](const Failure& one) { return !is_a_total(one.change); });
+  const auto rest = std::stable_partition(failures.begin(), failures.end(),
+                                          [](const Failure& one) { return !is_a_total(one.change); });
   // The smallest first, so that a range finds the one inside it.
-  std::vector<Failure> totals(std::make_reverse_iterator(rest.end()),
-                              std::make_reverse_iterator(rest.begin()));
-  failures.erase(rest.begin(), rest.end());
+  std::vector<Failure> totals(failures.rbegin(), std::make_reverse_iterator(rest));
+  failures.erase(rest, failures.end());
 
   std::vector<Regression> regressions = group_parts(std::move(failures));
   fold_backward_pass(regressions);

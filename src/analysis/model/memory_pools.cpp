@@ -64,8 +64,8 @@ std::string Pools::name(const Pool::Key& key) const {
 
 std::vector<const std::pair<const Pool::Key, Pool>*> Pools::in_order() const {
   auto all = ranked(by_key, [](const Pool&) { return 0; });
-  std::ranges::stable_partition(all,
-                                [](const auto* entry) { return entry->first.device != MemoryChange::kHost; });
+  std::stable_partition(all.begin(), all.end(),
+                        [](const auto* entry) { return entry->first.device != MemoryChange::kHost; });
   return all;
 }
 
@@ -279,9 +279,10 @@ Pools MemoryVisitor::finish(const std::string& trace) {
     for (const auto& [module, amount] : modules)
       pool.modules.push_back(holder_of({.module = module}, amount));
     sort_by_size(pool.modules);
-    const auto repeats = std::ranges::unique(
-        pool.curve, {}, [](const Pool::Point& point) { return std::tie(point.allocated, point.reserved); });
-    pool.curve.erase(repeats.begin(), repeats.end());
+    const auto is_level = [](const Pool::Point& a, const Pool::Point& b) {
+      return a.allocated == b.allocated && a.reserved == b.reserved;
+    };
+    pool.curve.erase(std::unique(pool.curve.begin(), pool.curve.end(), is_level), pool.curve.end());
     pools.by_key[key] = std::move(pool);
   }
   return pools;

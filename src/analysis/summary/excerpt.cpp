@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <ranges>
 
 #include "analysis/summary/explanation.hpp"
 
@@ -126,7 +125,8 @@ class ExcerptVisitor::Wording {
     std::erase_if(frames, [&](const StackFrame& frame) { return is_plumbing(timeline_.text(frame.name)); });
     frames.resize(std::min(frames.size(), kDeepestCallers));
     std::uint32_t id = 0;
-    for (const StackFrame& frame : std::views::reverse(frames)) {
+    std::reverse(frames.begin(), frames.end());
+    for (const StackFrame& frame : frames) {
       const auto [place, added] = ids_.try_emplace({id, frame.name, frame.source}, callers_.size());
       if (added)
         callers_.push_back({id, clipped(short_name(timeline_.text(frame.name))), text(frame.source)});
