@@ -18,6 +18,7 @@ PROGRAMS = ROOT / "tests" / "scenarios" / "programs"
 BUILT_PROGRAMS = BUILD / "tests" / "scenarios" / "programs"
 REAL_TRACES = ROOT.parent / "shared" / "traces"
 TIMEOUT = 240
+IS_SANITIZED = "TEST_SANITIZED" in os.environ
 
 
 def environment(extra=None, gpu=False):

@@ -7,12 +7,14 @@ import shlex
 import signal
 
 import pytest
-from harness import KERNTAP, execute, kerntap, profile, traces_in, wait_until
+from harness import IS_SANITIZED, KERNTAP, execute, kerntap, profile, traces_in, wait_until
 from procfs import is_alive
 from puppetry import PUPPET, perform, puppet, running
 
+limits_addresses = pytest.mark.skipif(IS_SANITIZED, reason="the sanitizers cannot start under `ulimit -v`")
 
-@pytest.mark.parametrize("limit", ["-f 1000", "-v 200000"])
+
+@pytest.mark.parametrize("limit", ["-f 1000", pytest.param("-v 200000", marks=limits_addresses)])
 def test_a_limit_on_kerntap_and_the_program_is_named(out, limit):
     done = execute("sh", "-c", f"ulimit {limit}; exec {KERNTAP} -o {out} {PUPPET} range=a say=ran", gpu=True)
     assert (done.returncode, done.stdout) == (0, "ran\n")
@@ -20,6 +22,7 @@ def test_a_limit_on_kerntap_and_the_program_is_named(out, limit):
     assert f"`ulimit {limit[:2]}`" in last
 
 
+@limits_addresses
 def test_a_limit_on_the_program_alone_is_named(out):
     run = profile(out, "sh", "-c", f"ulimit -v 200000; exec {PUPPET} range=a", gpu=True)
     assert "no trace: `ulimit -v`" in run.stderr
@@ -53,6 +56,7 @@ def test_a_crash_before_the_first_step_is_not_blamed_on_the_optimizer(out, endin
     assert [cause in line and "optimizer" not in line for line in lines] == [True, True]
 
 
+@limits_addresses
 def test_a_lack_of_memory_is_named_with_its_limit(tmp_path):
     trace = tmp_path / "wide.json.gz"
     event = {"ph": "X", "cat": "cpu_op", "pid": 1, "tid": 1, "dur": 1}

@@ -1,12 +1,11 @@
 """When CUPTI loses records, gives bad times, fails, or belongs to another tool."""
 
 import json
-import os
 import shutil
 import sys
 
 import pytest
-from harness import KERNTAP, SIMGPU, execute, kerntap, profile
+from harness import IS_SANITIZED, KERNTAP, SIMGPU, execute, kerntap, profile
 from simulated import CUDA_PROGRAMS, cases, costs, figures, simulated_rig, toolkit
 
 ODDITIES = CUDA_PROGRAMS / "oddities"
@@ -179,7 +178,7 @@ sys.exit(status != 0)"""
     return figures(done)
 
 
-@pytest.mark.skipif("TEST_SANITIZED" in os.environ, reason="the sanitizers have their own memory")
+@pytest.mark.skipif(IS_SANITIZED, reason="the sanitizers have their own memory")
 def test_a_million_launches_fit_their_budgets(tmp_path):
     small, large = flood(tmp_path / "small", 100_000), flood(tmp_path / "large", 1_000_000)
     assert large["peak_kib"] < 64 << 10

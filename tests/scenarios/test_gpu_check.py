@@ -1,16 +1,15 @@
 """The hardware checks: a short rehearsal from a bundle that has been moved, and their verdicts on cost."""
 
 import json
-import os
 import re
 import sys
 
 import pytest
-from harness import BUILD, ROOT, execute
+from harness import BUILD, IS_SANITIZED, ROOT, execute
 from simulated import costs, simulated_rig
 
 
-@pytest.mark.skipif("TEST_SANITIZED" in os.environ, reason="a bundle is built without sanitizers")
+@pytest.mark.skipif(IS_SANITIZED, reason="a bundle is built without sanitizers")
 def test_the_bundle_rehearses_after_a_move_and_carries_on_past_a_failure(tmp_path):
     simulated_rig(tmp_path).program("saxpy")  # skips without nvcc
     made = execute(sys.executable, ROOT / "tests" / "gpu" / "bundle.py", BUILD, tmp_path / "made")

@@ -1,9 +1,7 @@
 """The work of a CUDA graph leads to the line that made its node, not to the line that replays it."""
 
-import os
-
 import pytest
-from harness import BUILT_PROGRAMS, PROGRAMS, kerntap, profile
+from harness import BUILT_PROGRAMS, IS_SANITIZED, PROGRAMS, kerntap, profile
 from simulated import cases, figures
 
 SOURCE = (PROGRAMS / "awkward_cuda.cpp").read_text().splitlines()
@@ -38,7 +36,7 @@ def test_no_lines_are_kept_when_no_stacks_are_wanted(out):
     assert ["source" in kernel["args"] for kernel in run.traces()[0].of("kernel")] == [False] * 3
 
 
-@pytest.mark.skipif("TEST_SANITIZED" in os.environ, reason="the sanitizers have their own memory")
+@pytest.mark.skipif(IS_SANITIZED, reason="the sanitizers have their own memory")
 def test_destroyed_graphs_take_no_memory(out):
     """Each half makes 160,000 nodes, which would take over 10 MiB if they stayed."""
     used = figures(

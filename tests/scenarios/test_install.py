@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from harness import BUILD, ROOT, execute, traces_in
+from harness import BUILD, IS_SANITIZED, ROOT, execute, traces_in
 
 EXAMPLE = BUILD / "examples" / "saxpy"
 
@@ -82,7 +82,7 @@ def test_an_installed_tree_can_be_moved(tmp_path):
     assert "Move bin/ and lib/ together" in broken.stderr
 
 
-@pytest.mark.skipif("TEST_SANITIZED" in os.environ, reason="a wheel is built without sanitizers")
+@pytest.mark.skipif(IS_SANITIZED, reason="a wheel is built without sanitizers")
 def test_a_wheel_needs_nothing_but_glibc_and_gccs_runtime(tmp_path):
     # With the main build's flags and relative paths, ccache has every object already.
     settings = [f"build-dir={BUILD}-wheel", "setup-args=-Dwerror=true"]

@@ -74,7 +74,7 @@ def test_a_range_from_before_the_cycle_has_its_name_cut(out):
 
 
 def test_cycles_that_the_collector_has_no_room_for_are_skipped(out):
-    script = "mark=first say=ready read repeat=1100 [ push=cycle pop ] say=done"
+    script = "mark=first say=ready read repeat=1100 [ push=cycle pop ] say=done read"
     with running(out, "--capture", "range:cycle", *puppet(script)) as live:
         assert live.line() == "ready"
         os.kill(live.collector(), signal.SIGSTOP)

@@ -11,12 +11,21 @@ import sys
 import termios
 
 import pytest
-from harness import KERNTAP, ROOT, SHIM, environment, execute, kerntap, profile, traces_in, wait_until
+from harness import (
+    IS_SANITIZED,
+    KERNTAP,
+    ROOT,
+    SHIM,
+    environment,
+    execute,
+    kerntap,
+    profile,
+    traces_in,
+    wait_until,
+)
 from puppetry import MANNERS, PUPPET, children_of, is_alive, perform, puppet, running, status_of
 
-needs_plain_shim = pytest.mark.skipif(
-    "TEST_SANITIZED" in os.environ, reason="the shim is built with sanitizers"
-)
+needs_plain_shim = pytest.mark.skipif(IS_SANITIZED, reason="the shim is built with sanitizers")
 
 
 @needs_plain_shim

@@ -7,10 +7,10 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import PROGRAMS, SHIM, SIMGPU, TIMEOUT, execute, profile, traces_in, wait_until
+from harness import IS_SANITIZED, PROGRAMS, SHIM, SIMGPU, TIMEOUT, execute, profile, traces_in, wait_until
 from puppetry import MANNERS, puppet, running
 
-pytestmark = pytest.mark.skipif("TEST_SANITIZED" in os.environ, reason="sanitizers need stack and memory")
+pytestmark = pytest.mark.skipif(IS_SANITIZED, reason="sanitizers need stack and memory")
 EXTREMES = MANNERS / "extremes"
 
 

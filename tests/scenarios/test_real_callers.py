@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 
 import pytest
-from harness import KERNTAP, PROGRAMS, ROOT, SIMGPU, execute, traces_in
+from harness import IS_SANITIZED, KERNTAP, PROGRAMS, ROOT, SIMGPU, execute, traces_in
 from pytorch import ONLY_FOR_TORCH_PROFILER, oracle_events
 
 pytestmark = pytest.mark.xdist_group("real_callers")
@@ -49,6 +49,8 @@ def on_simulator(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def runs(on_simulator, tmp_path_factory):
+    if IS_SANITIZED:
+        pytest.skip("the oracle's run, without kerntap, crashes on a sanitized simulator")
     folder = tmp_path_factory.mktemp("traces")
     oracle = on_simulator(sys.executable, PROGRAM, "--oracle", folder, *WORKLOADS)
     names = [*WORKLOADS, "many_backward_calls"]  # torch.profiler does not follow its threads
@@ -178,6 +180,7 @@ def test_the_example_trains_on_cuda_and_each_kernel_has_its_line(on_simulator, o
     assert trace.info["complete"]
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="Triton cannot build against a sanitized driver")
 def test_a_triton_kernel_has_the_line_of_its_launch(on_simulator, out):
     example = ROOT / "examples" / "triton_add.py"
     on_simulator(KERNTAP, "-o", out, sys.executable, example)

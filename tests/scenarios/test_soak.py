@@ -10,7 +10,17 @@ import subprocess
 import time
 from collections import Counter, defaultdict
 
-from harness import BUILT_PROGRAMS, KERNTAP, PROGRAMS, SIMGPU, Trace, environment, kerntap, wait_until
+from harness import (
+    BUILT_PROGRAMS,
+    IS_SANITIZED,
+    KERNTAP,
+    PROGRAMS,
+    SIMGPU,
+    Trace,
+    environment,
+    kerntap,
+    wait_until,
+)
 from procfs import children_of, cpu_seconds, descriptor_count, resident_kib
 from puppetry import MANNERS, is_collector
 from pytorch import PYTHON
@@ -164,4 +174,6 @@ def test_a_server_stays_level_and_accounts_for_every_request(tmp_path, out):
     levels = list(soak.first_and_last_tenth())
     for (name, unit), first, last in levels:
         print(f"{name:10}{first:8.1f} then {last:8.1f} {unit}")
-    assert [key for key, first, last in levels if last - first > ALLOWED[key[1]]] == []
+    grown = [key for key, first, last in levels if last - first > ALLOWED[key[1]]]
+    # The sanitizers hold freed memory back.
+    assert [key for key in grown if not (IS_SANITIZED and key[1] == "MiB")] == []

@@ -6,7 +6,7 @@ import shutil
 import signal
 
 import pytest
-from harness import BUILT_PROGRAMS, Trace, kerntap, traces_in, wait_until
+from harness import BUILT_PROGRAMS, IS_SANITIZED, Trace, kerntap, traces_in, wait_until
 from procfs import resident_kib
 from puppetry import perform, puppet, running
 
@@ -130,7 +130,7 @@ def test_a_long_pause_takes_bounded_memory_and_counts_the_rest(out):
         try:
             live.tell()
             assert live.line() == "flooded"
-            assert 100 << 10 < resident_kib(live.collector(), "RssAnon") < 224 << 10
+            assert 100 << 10 < resident_kib(live.collector(), "RssAnon") < 224 << 10 or IS_SANITIZED
         finally:
             out.with_suffix(".paused").unlink()
         live.finish()

@@ -8,7 +8,7 @@ import signal
 import time
 from collections import defaultdict
 
-from harness import profile, traces_in, wait_until
+from harness import IS_SANITIZED, profile, traces_in, wait_until
 from procfs import children_of, descriptor_count, resident_kib
 from puppetry import MANNERS, QUICK_GPU, puppet, running
 
@@ -71,7 +71,7 @@ def test_many_cycles_are_exact_with_level_memory_and_descriptors(out):
     # A rare sample may lead the exporter to a library whose symbols it has not read yet.
     for early, (descriptors, kib), allowed_mib in zip(levels[1], levels[-1], (8, 8, 32), strict=True):
         assert descriptors <= early[0] + 1
-        assert kib < early[1] + 1024 * allowed_mib or "TEST_SANITIZED" in os.environ
+        assert kib < early[1] + 1024 * allowed_mib or IS_SANITIZED
 
 
 def test_threads_launch_while_others_fork_and_dlopen(tmp_path):
