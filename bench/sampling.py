@@ -122,34 +122,36 @@ def recorded(worker: subprocess.Popen, request: str, *options: str) -> float:
     return seconds
 
 
-def keep_apart(launcher: int) -> bool:
+def is_kerntap(pid: int) -> bool:
+    return Path(f"/proc/{pid}/exe").resolve() == KERNTAP
+
+
+def keep_apart(launcher: int, cores: list[int]) -> None:
     """Some schedulers wake the sampler on the program's core though another is idle."""
-    first, *others = sorted(os.sched_getaffinity(0))
-    for pid in children_of(launcher) if others else ():
-        is_collector = Path(f"/proc/{pid}/exe").resolve() == KERNTAP
+    for pid in children_of(launcher):
         for thread in Path(f"/proc/{pid}/task").iterdir():
-            os.sched_setaffinity(int(thread.name), others if is_collector else [first])
-    return bool(others)
+            os.sched_setaffinity(int(thread.name), cores[1:] if is_kerntap(pid) else cores[:1])
 
 
 def step_rows(scratch: Path, quick: bool) -> Iterator[Row]:
     samples, rounds = (1, 1) if quick else (15, 5)
     program = [sys.executable, ROOT / "bench" / "sampling_worker.py"]
     with started([KERNTAP, "-q", "-o", scratch / "steps", "--capture", "trigger", *program]) as worker:
-        ask(worker, "0 10")
-        for work, request, prepare in (
-            ("A CPU training step", "0 8", None),
-            ("The same, with a long Python loop", "200000 4", None),
-            ("The first, with the collector kept on another core", "0 8", keep_apart),
-        ):
-            if prepare and not prepare(worker.pid):
-                continue
+
+        def row(work: str, request: str) -> Row:
             variants = {mode: partial(recorded, worker, request, "--sample", mode) for mode in ("1ms", "off")}
             times = medians(variants, samples, rounds)
             slowdown = ratio(times["1ms"], times["off"])
-            yield Row(
+            return Row(
                 f"{work}: sampled, over recorded only", f"{slowdown}", "under 1.01", slowdown.median < 1.01
             )
+
+        ask(worker, "0 10")
+        yield row("A CPU training step", "0 8")
+        yield row("The same, with a long Python loop", "200000 4")
+        if len(cores := sorted(os.sched_getaffinity(0))) > 1:
+            keep_apart(worker.pid, cores)
+            yield row("The first, with the collector kept on another core", "0 8")
 
 
 def share_of_core(out: Path, seconds: float, *options: str) -> float:
@@ -159,7 +161,7 @@ def share_of_core(out: Path, seconds: float, *options: str) -> float:
         assert launcher.stdout
         launcher.stdout.readline()
         time.sleep(seconds / 3)
-        helpers = [pid for pid in children_of(launcher.pid) if Path(f"/proc/{pid}/exe").resolve() == KERNTAP]
+        helpers = [pid for pid in children_of(launcher.pid) if is_kerntap(pid)]
         before = sum(map(cpu_seconds, helpers))
         time.sleep(seconds)
         return 100 * (sum(map(cpu_seconds, helpers)) - before) / seconds

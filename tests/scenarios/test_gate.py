@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from gated_model import Gate, extra_launch, model
+from gated_model import extra_launch, model
 from harness import kerntap
 from made_traces import HOSTILE, Made, own, pick, refusal, succeed
 
@@ -26,13 +26,6 @@ def allocation(made, start):
 def rare_sync(made, start):
     if start // 10_000 == 3:
         made.call("cudaDeviceSynchronize", start, at="log.py:9")
-
-
-@pytest.fixture
-def gate(tmp_path):
-    gate = Gate(tmp_path)
-    gate.update(model())
-    return gate
 
 
 @pytest.mark.parametrize("steps", [2, 5, 12])

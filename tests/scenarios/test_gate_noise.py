@@ -6,16 +6,9 @@ import random
 from xml.etree import ElementTree
 
 import pytest
-from gated_model import Gate, extra_launch, model
+from gated_model import extra_launch, model
 from harness import kerntap
 from made_traces import Made, by, pick
-
-
-@pytest.fixture
-def gate(tmp_path):
-    gate = Gate(tmp_path)
-    gate.update(model())
-    return gate
 
 
 def test_pooled_runs_widen_the_allowance(gate):
