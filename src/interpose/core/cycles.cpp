@@ -305,9 +305,11 @@ wire::Content content() {
 std::uint32_t starter_tid() { return machine.starter; }
 bool in_started_cycle() { return machine.opener == Opener::Start; }
 
+// An ignored call takes no lock: it runs in a CUPTI callback, where waiting holds up a trigger's start.
 void start_called() {
+  if (!session::start() || !settings().obeys_start_calls()) return;
   const MachineLock lock;
-  if (!lock || !settings().obeys_start_calls()) return;
+  if (!lock) return;
   if (machine.opener == Opener::Start) {
     return session::note("cudaProfilerStart inside a cycle and cudaProfilerStop outside one change nothing");
   }
@@ -319,10 +321,11 @@ void start_called() {
 }
 
 void stop_called() {
+  if (!session::start() || !settings().obeys_start_calls()) return;
   wire::Epoch closed = 0;
   {
     const MachineLock lock;
-    if (!lock || !settings().obeys_start_calls()) return;
+    if (!lock) return;
     if (machine.opener == Opener::Parent) take_over(Opener::Start);
     if (machine.opener != Opener::Start) {
       if (settings().max_cycles != 0 && machine.own_cycle >= settings().max_cycles && machine.drives_itself)
